@@ -1,0 +1,6 @@
+package kinds
+
+// coreKinds are those served under /api/v1.
+func coreKinds() []*Kind {
+	return []*Kind{}
+}

@@ -1,0 +1,6 @@
+package kinds
+
+// groupKinds are those served under /apis, with each group's preferred version first.
+func groupKinds() []*Kind {
+	return []*Kind{}
+}
