@@ -7,8 +7,11 @@ package object
 
 import (
 	"cmp"
+	"maps"
+	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -46,4 +49,20 @@ func (k Key) Compare(other Key) int {
 // Copy returns a deep copy of o, which the caller may edit.
 func Copy[T Object](o T) T {
 	return o.DeepCopyObject().(T)
+}
+
+// Shallow returns a copy of o whose own fields, and those of its metadata, may be set. Whatever
+// they point to is still shared with o.
+func Shallow[T Object](o T) T {
+	if custom, ok := Object(o).(*unstructured.Unstructured); ok {
+		content := maps.Clone(custom.Object)
+		if metadata, ok := content["metadata"].(map[string]any); ok {
+			content["metadata"] = maps.Clone(metadata)
+		}
+		return Object(&unstructured.Unstructured{Object: content}).(T)
+	}
+	from := reflect.ValueOf(o).Elem()
+	to := reflect.New(from.Type())
+	to.Elem().Set(from)
+	return to.Interface().(T)
 }

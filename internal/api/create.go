@@ -1,0 +1,83 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/storage/names"
+
+	"github.com/proa-project/proa/internal/object"
+	"github.com/proa-project/proa/internal/store"
+)
+
+// nameAttempts makes a clash of generated names a one in a thousand event at a million objects.
+const nameAttempts = 8
+
+// Create takes over o. It stores it, or for a review or a subresource hands it to the action.
+// The item has no object if the action answers with none.
+func (a *API) Create(ctx context.Context, req *Request, o object.Object) (Item, error) {
+	if err := a.receive(ctx, req, o); err != nil {
+		return Item{}, err
+	}
+	if req.Subresource != "" || !req.Kind.Stored() {
+		return a.act(ctx, req, o)
+	}
+	clearServerFields(o)
+	if err := a.track(req, o, nil); err != nil {
+		return Item{}, err
+	}
+	item, err := a.create(ctx, req, o)
+	if errors.Is(err, store.ErrConflict) {
+		err = a.alreadyExists(req, o)
+	}
+	return item, err
+}
+
+func clearServerFields(o object.Object) {
+	o.SetUID("")
+	o.SetCreationTimestamp(metav1.Time{})
+	o.SetDeletionTimestamp(nil)
+	o.SetDeletionGracePeriodSeconds(nil)
+	o.SetSelfLink("")
+}
+
+// create stores an object whose fields have been tracked, or returns [store.ErrConflict].
+func (a *API) create(ctx context.Context, req *Request, o object.Object) (Item, error) {
+	if err := a.mutate(ctx, req, admission.Create, o, nil); err != nil {
+		return Item{}, err
+	}
+	if o.GetNamespace() != req.Key.Namespace {
+		return Item{}, apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
+	}
+	if version := o.GetResourceVersion(); version != "" && version != "0" {
+		return Item{}, apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
+	}
+	clearServerFields(o)
+	o.SetUID(uuid.NewUUID())
+	o.SetCreationTimestamp(metav1.Now())
+	if o.GetName() == "" && o.GetGenerateName() != "" {
+		for range nameAttempts {
+			o.SetName(names.SimpleNameGenerator.GenerateName(o.GetGenerateName()))
+			if a.store.Get(req.Kind.StoredAs(), object.KeyOf(o)) == nil {
+				break
+			}
+		}
+	}
+	if req.Kind.Stamp != nil {
+		req.Kind.Stamp(o, req.User)
+	}
+	return a.finish(ctx, req, nil, o, nil)
+}
+
+func (a *API) alreadyExists(req *Request, o object.Object) error {
+	err := apierrors.NewAlreadyExists(req.resource(), o.GetName())
+	if other := a.store.Get(req.Kind.StoredAs(), object.KeyOf(o)); other != nil && other.Object.GetDeletionTimestamp() != nil {
+		err.ErrStatus.Message = fmt.Sprintf("object is being deleted: %s", err.ErrStatus.Message)
+	}
+	return err
+}

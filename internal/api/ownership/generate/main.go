@@ -1,0 +1,140 @@
+// Command generate writes schemas.tsv, the field schemas of the built-in kinds.
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	extensionsapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
+	"k8s.io/client-go/applyconfigurations"
+	"k8s.io/client-go/kubernetes/scheme"
+	aggregatorapi "k8s.io/kube-aggregator/pkg/generated/openapi"
+	"k8s.io/kube-openapi/pkg/common"
+	"k8s.io/kube-openapi/pkg/schemaconv"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+	"sigs.k8s.io/structured-merge-diff/v6/schema"
+
+	"github.com/proa-project/proa/internal/kinds"
+)
+
+func main() {
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() error {
+	types, err := allTypes()
+	if err != nil {
+		return err
+	}
+	lines := map[string]string{}
+	for _, k := range kinds.BuiltIn() {
+		if !k.Stored() {
+			continue
+		}
+		var used []string
+		collect(types, schema.TypeRef{NamedType: new(k.New().(interface{ OpenAPIModelName() string }).OpenAPIModelName())}, &used)
+		lines[k.Version.String()+"/"+k.Kind] = strings.Join(used, "\t")
+		for _, name := range used {
+			if lines[name], err = compactJSON(types[name]); err != nil {
+				return err
+			}
+		}
+	}
+	var out strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(lines)) {
+		fmt.Fprintf(&out, "%s\t%s\n", name, lines[name])
+	}
+	return os.WriteFile("schemas.tsv", []byte(out.String()), 0o644)
+}
+
+// allTypes takes those of k8s.io/api from client-go, and the two kinds that live elsewhere from their
+// OpenAPI definitions.
+func allTypes() (map[string]schema.Atom, error) {
+	models := map[string]*spec.Schema{}
+	ref := func(name string) spec.Ref { return spec.MustCreateRef("#/definitions/" + name) }
+	for _, definitions := range []common.GetOpenAPIDefinitions{extensionsapi.GetOpenAPIDefinitions, aggregatorapi.GetOpenAPIDefinitions} {
+		for name, definition := range definitions(ref) {
+			models[name] = &definition.Schema
+		}
+	}
+	others, err := schemaconv.ToSchemaFromOpenAPI(models, false)
+	if err != nil {
+		return nil, err
+	}
+	sample := kinds.BuiltIn()[0].New()
+	sample.GetObjectKind().SetGroupVersionKind(kinds.BuiltIn()[0].GroupVersionKind())
+	value, err := applyconfigurations.NewTypeConverter(scheme.Scheme).ObjectToTyped(sample)
+	if err != nil {
+		return nil, err
+	}
+	types := map[string]schema.Atom{}
+	for _, t := range slices.Concat(others.Types, value.Schema().Types) {
+		types[t.Name] = t.Atom
+	}
+	return types, nil
+}
+
+// collect appends the names of the types that ref leads to.
+func collect(types map[string]schema.Atom, ref schema.TypeRef, names *[]string) {
+	atom := ref.Inlined
+	if name := ref.NamedType; name != nil {
+		if slices.Contains(*names, *name) {
+			return
+		}
+		var known bool
+		if atom, known = types[*name]; !known {
+			log.Fatalf("no schema for %s", *name)
+		}
+		*names = append(*names, *name)
+	}
+	if atom.List != nil {
+		collect(types, atom.List.ElementType, names)
+	}
+	if atom.Map != nil {
+		for _, field := range atom.Map.Fields {
+			collect(types, field.Type, names)
+		}
+		collect(types, atom.Map.ElementType, names)
+	}
+}
+
+// compactJSON leaves out what is unset, as the schema's types have no JSON tags to do so.
+func compactJSON(atom schema.Atom) (string, error) {
+	data, err := json.Marshal(atom)
+	if err != nil {
+		return "", err
+	}
+	var tree map[string]any
+	if err := json.Unmarshal(data, &tree); err != nil {
+		return "", err
+	}
+	prune(tree)
+	data, err = json.Marshal(tree)
+	return string(data), err
+}
+
+func prune(node any) {
+	switch node := node.(type) {
+	case []any:
+		for _, element := range node {
+			prune(element)
+		}
+	case map[string]any:
+		for key, value := range node {
+			if key == "Default" && value != nil {
+				continue
+			}
+			prune(value)
+			if m, isMap := value.(map[string]any); value == nil || value == "" || isMap && len(m) == 0 && key != "Map" {
+				delete(node, key)
+			}
+		}
+	}
+}

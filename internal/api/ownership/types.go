@@ -1,0 +1,80 @@
+package ownership
+
+import (
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	mergeschema "sigs.k8s.io/structured-merge-diff/v6/schema"
+	"sigs.k8s.io/structured-merge-diff/v6/typed"
+)
+
+//go:generate go run ./generate
+
+// schemas has a line for each built-in kind (apiVersion/kind, its type's name, then those of all the
+// types that it uses) and one for each type (its name, then its definition as JSON), split by tabs.
+// So a kind's schema is loaded without parsing any other.
+//
+//go:embed schemas.tsv
+var schemas string
+
+type builtInTypes struct {
+	lines  map[string]string
+	parsed sync.Map // schema.GroupVersionKind → typed.ParseableType
+}
+
+// BuiltInTypes knows the schemas of the built-in kinds, and loads each on first use.
+var BuiltInTypes = sync.OnceValue(func() managedfields.TypeConverter {
+	t := &builtInTypes{lines: make(map[string]string, 1024)}
+	for line := range strings.Lines(schemas) {
+		name, rest, _ := strings.Cut(strings.TrimSpace(line), "\t")
+		t.lines[name] = rest
+	}
+	return t
+})
+
+func (t *builtInTypes) typeOf(gvk schema.GroupVersionKind) (typed.ParseableType, error) {
+	if known, ok := t.parsed.Load(gvk); ok {
+		return known.(typed.ParseableType), nil
+	}
+	line, ok := t.lines[gvk.GroupVersion().String()+"/"+gvk.Kind]
+	if !ok {
+		return typed.ParseableType{}, runtime.NewNotRegisteredErrForKind("proa", gvk)
+	}
+	names := strings.Split(line, "\t")
+	s := &mergeschema.Schema{Types: make([]mergeschema.TypeDef, len(names))}
+	for i, name := range names {
+		s.Types[i].Name = name
+		if err := json.Unmarshal([]byte(t.lines[name]), &s.Types[i].Atom); err != nil {
+			return typed.ParseableType{}, fmt.Errorf("load the schema of %s: %w", name, err)
+		}
+	}
+	known, _ := t.parsed.LoadOrStore(gvk, typed.ParseableType{Schema: s, TypeRef: mergeschema.TypeRef{NamedType: &names[0]}})
+	return known.(typed.ParseableType), nil
+}
+
+func (t *builtInTypes) ObjectToTyped(o runtime.Object, options ...typed.ValidationOptions) (*typed.TypedValue, error) {
+	parseable, err := t.typeOf(o.GetObjectKind().GroupVersionKind())
+	if err != nil {
+		return nil, err
+	}
+	if loose, ok := o.(*unstructured.Unstructured); ok {
+		return parseable.FromUnstructured(loose.Object, options...)
+	}
+	return parseable.FromStructured(o, options...)
+}
+
+func (t *builtInTypes) TypedToObject(value *typed.TypedValue) (runtime.Object, error) {
+	content, ok := value.AsValue().Unstructured().(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("a merge gave a %s instead of an object", reflect.TypeOf(value.AsValue().Unstructured()))
+	}
+	return &unstructured.Unstructured{Object: content}, nil
+}
