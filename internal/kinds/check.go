@@ -25,6 +25,8 @@ type Check struct {
 	Context context.Context
 	report  *Report
 	path    *field.Path
+	// sameGeneration is set during an update that leaves alone what the generation counts.
+	sameGeneration bool
 }
 
 // Check returns the root of an object.

@@ -2,5 +2,7 @@ package kinds
 
 // coreKinds are those served under /api/v1.
 func coreKinds() []*Kind {
-	return []*Kind{}
+	return []*Kind{
+		Binding(), configMaps(), endpoints(), coreEvents(), namespaces(), nodes(), pods(), secrets(), serviceAccounts(), services(),
+	}
 }

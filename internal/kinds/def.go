@@ -19,7 +19,9 @@ type Def[T object.Object] struct {
 
 	// ValidName checks metadata.name, which is a DNS subdomain if it is nil.
 	ValidName apivalidation.ValidateNameFunc
-	Default   func(T)
+	// AnyFinalizer allows finalizers whose names have no domain.
+	AnyFinalizer bool
+	Default      func(T)
 	// Prepare runs once status has been emptied (on a create) or put back (on an update).
 	Prepare func(o, old T)
 	// Validate need not check metadata.
@@ -130,6 +132,12 @@ func (d *Def[T]) rules(sub Sub[T]) *Rules {
 			if d.Verbs == nil {
 				CheckMetadata(c, o, old, d.Namespaced, validName)
 			}
+			if d.Verbs == nil && !d.AnyFinalizer {
+				for i, name := range o.GetFinalizers() {
+					checkFinalizerIsQualified(c.At("metadata", "finalizers").Index(i), name)
+				}
+			}
+			c.sameGeneration = old != nil && d.Generation != nil && o.GetGeneration() == old.GetGeneration()
 			if sub.Validate != nil {
 				typedOld, _ := old.(T)
 				sub.Validate(c, o.(T), typedOld)

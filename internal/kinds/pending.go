@@ -2,8 +2,6 @@ package kinds
 
 import corev1 "k8s.io/api/core/v1"
 
-func defaultPodSpec(s *corev1.PodSpec) { orValue(&s.RestartPolicy, corev1.RestartPolicyAlways) }
-
 func defaultClaimSpec(s *corev1.PersistentVolumeClaimSpec) {
 	orDefault(&s.VolumeMode, corev1.PersistentVolumeFilesystem)
 }
@@ -22,6 +20,13 @@ func checkNodeSelectorTerm(c Check, term *corev1.NodeSelectorTerm) {}
 
 func checkCSIDriverName(c Check, name string) {}
 
-func checkResourceList(c Check, list corev1.ResourceList) {}
+func checkPod(c Check, p, old *corev1.Pod)                       {}
+func checkPodStatus(c Check, p, old *corev1.Pod)                 {}
+func checkResize(c Check, p, old *corev1.Pod)                    {}
+func checkEphemeralContainersUpdate(c Check, p, old *corev1.Pod) {}
+func preparePodStatus(p, old *corev1.Pod)                        {}
+func prepareResize(p, old *corev1.Pod)                           {}
+func prepareEphemeralContainers(p, old *corev1.Pod)              {}
+func checkAppArmor(c Check, p *corev1.AppArmorProfile)           {}
 
-func checkEndpointIP(c Check, ip string) {}
+func eachAffinityTerm(c Check, a *corev1.Affinity, f func(Check, *corev1.PodAffinityTerm)) {}

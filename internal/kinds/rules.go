@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -295,4 +296,32 @@ func orNone[S ~string](s S) string {
 		return "<none>"
 	}
 	return string(s)
+}
+
+// Explain adds a detail to the last refusal, for the types of error that come without one.
+func (c Check) Explain(detail string) { c.report.Errors[len(c.report.Errors)-1].Detail = detail }
+
+// drop clears a field whose feature is off. It writes only if it must, as the memory may be shared.
+func drop[T any](p **T) {
+	if *p != nil {
+		*p = nil
+	}
+}
+
+// anyPathSegment is the loosest rule for names.
+func anyPathSegment(name string, prefix bool) []string {
+	if prefix {
+		return content.IsPathSegmentPrefix(name)
+	}
+	return content.IsPathSegmentName(name)
+}
+
+func checkFinalizerIsQualified(c Check, name string) {
+	switch name {
+	case "kubernetes", metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents:
+	default:
+		if !strings.Contains(name, "/") {
+			c.Invalid(name, "name is neither a standard finalizer name nor is it fully qualified")
+		}
+	}
 }
