@@ -1,0 +1,104 @@
+// Package manager runs all the controllers, each with its own identity.
+package manager
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
+
+	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/client/events"
+	"github.com/proa-project/proa/internal/controller"
+	"github.com/proa-project/proa/internal/controller/clusterrole"
+	"github.com/proa-project/proa/internal/controller/deployment"
+	"github.com/proa-project/proa/internal/controller/endpoints"
+	"github.com/proa-project/proa/internal/controller/garbage"
+	"github.com/proa-project/proa/internal/controller/namespace"
+	"github.com/proa-project/proa/internal/controller/replicaset"
+	"github.com/proa-project/proa/internal/controller/serviceaccount"
+)
+
+// Config is what the controllers need from the cluster around them.
+type Config struct {
+	// ClientFor returns the client of one controller. The name is that of the service account in
+	// kube-system that Kubernetes gives it, such as "replicaset-controller".
+	ClientFor func(name string) client.Client
+	Log       *slog.Logger
+	// RootCA is the PEM bundle that pods verify the API server with.
+	RootCA []byte
+	// Signer is the CA that signs approved certificate requests. Without one, none is signed.
+	Signer *tls.Certificate
+	// LegacyToken signs the tokens of token Secrets. Without it, they are left empty.
+	LegacyToken serviceaccount.TokenIssuer
+	// Metrics returns how autoscalers reach the API server, for the metrics APIs that it aggregates.
+	// It is not called until one needs a metric.
+	Metrics func() (*rest.Config, error)
+	// Workloads runs every controller. Without it, only those run that the API is incomplete
+	// without: namespace deletion, garbage collection, service accounts and role aggregation.
+	Workloads bool
+}
+
+type runner func(context.Context, controller.Env) error
+
+// entry is a controller: its account, the component that its Events name, and how to run it.
+type entry struct {
+	account, component string
+	run                runner
+}
+
+func (c *Config) essential() []entry {
+	entries := []entry{
+		{"service-account-controller", "", serviceaccount.Run},
+		{"root-ca-cert-publisher", "", func(ctx context.Context, env controller.Env) error {
+			return serviceaccount.RunRootCA(ctx, env, c.RootCA)
+		}},
+		{"clusterrole-aggregation-controller", "", clusterrole.Run},
+		{"namespace-controller", "", namespace.Run},
+		{"generic-garbage-collector", "garbage-collector-controller", garbage.Run},
+	}
+	if c.LegacyToken != nil {
+		entries = append(entries, entry{"tokens-controller", "", func(ctx context.Context, env controller.Env) error {
+			return serviceaccount.RunTokens(ctx, env, c.RootCA, c.LegacyToken)
+		}})
+	}
+	return entries
+}
+
+func (c *Config) workloads() []entry {
+	return []entry{
+		{"deployment-controller", "deployment-controller", deployment.Run},
+		{"replicaset-controller", "replicaset-controller", replicaset.Run},
+		{"replication-controller", "replication-controller", replicaset.RunReplicationControllers},
+		{"endpointslice-controller", "endpoint-slice-controller", endpoints.RunSlices},
+		{"endpoint-controller", "", endpoints.RunLegacy},
+		{"endpointslicemirroring-controller", "", endpoints.RunMirror},
+	}
+}
+
+// Run runs the controllers until ctx ends, and returns when all have stopped. It fails only if one
+// cannot start.
+func Run(ctx context.Context, config Config) error {
+	entries := config.essential()
+	if config.Workloads {
+		entries = append(entries, config.workloads()...)
+	}
+	running, ctx := errgroup.WithContext(ctx)
+	for _, e := range entries {
+		env := controller.Env{Client: config.ClientFor(e.account), Log: config.Log}
+		if e.component != "" {
+			env.Events = events.New(env.Client, e.component, "", config.Log)
+			running.Go(func() error { return env.Events.Run(ctx) })
+		}
+		running.Go(func() error {
+			if err := e.run(ctx, env); err != nil {
+				return fmt.Errorf("start %s: %w", e.account, err)
+			}
+			return nil
+		})
+	}
+	return running.Wait()
+}
