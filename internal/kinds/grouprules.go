@@ -12,14 +12,6 @@ import (
 	"github.com/proa-project/proa/internal/object"
 )
 
-// anyPathSegment allows every name that can stand in a URL.
-func anyPathSegment(name string, prefix bool) []string {
-	if prefix {
-		return content.IsPathSegmentPrefix(name)
-	}
-	return content.IsPathSegmentName(name)
-}
-
 func (c Check) requiredPathSegment(value string) {
 	if c.NotEmpty(value) {
 		c.Problems(value, content.IsPathSegmentName(value))
