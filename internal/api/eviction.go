@@ -41,7 +41,7 @@ func (a *API) evict(ctx context.Context, req *Request, body object.Object) (obje
 	if err := checkPreconditions(req, options.Preconditions, pod); err != nil {
 		return nil, err
 	}
-	if pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodPending && !pods.IsTerminal(pod) {
+	if pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodPending && !pods.Terminal(pod) {
 		if err := a.spendBudget(ctx, req, pod); err != nil {
 			return nil, err
 		}
@@ -79,7 +79,7 @@ func (a *API) spendBudget(ctx context.Context, req *Request, pod *corev1.Pod) er
 		status := &budget.Status
 		always := budget.Spec.UnhealthyPodEvictionPolicy != nil && *budget.Spec.UnhealthyPodEvictionPolicy == policyv1.AlwaysAllow
 		switch {
-		case !pods.IsReady(pod) && (always || status.CurrentHealthy >= status.DesiredHealthy && status.DesiredHealthy > 0):
+		case !pods.Ready(pod) && (always || status.CurrentHealthy >= status.DesiredHealthy && status.DesiredHealthy > 0):
 			return nil // it adds nothing to the application's health
 		case status.ObservedGeneration < budget.Generation:
 			return overBudget(10, "The disruption budget %s is still being processed by the server.", budget.Name)

@@ -1,0 +1,186 @@
+// Package apiserver puts the API on HTTP: routes, credentials, encodings, discovery, OpenAPI, and the
+// proxies to nodes, pods and extension servers.
+//
+// Every request is authenticated and authorized before anything is read for it, except at a path
+// given to [Server.HandleOpen]. One route serves every kind, built-in or custom. A panic costs only
+// its own request, and a client that stops reading or sending is cut off. What a request means
+// belongs to package api, and the listener and its certificates to package cluster.
+package apiserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"runtime/debug"
+	"strings"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/proa-project/proa/internal/api"
+	"github.com/proa-project/proa/internal/auth"
+)
+
+// Config is what a server is made of. API, Auth and Log are required.
+type Config struct {
+	API  *api.API
+	Auth *auth.Auth
+	Log  *slog.Logger
+	// Release is the N of the version v1.37.2+proa.N.
+	Release string
+	// Address is the host and port at which clients reach this server.
+	Address string
+	// Ready says why the server is not ready yet.
+	Ready func() error
+
+	// DialNode returns an authenticated connection on which a node serves the kubelet's routes.
+	DialNode func(ctx context.Context, node string) (net.Conn, error)
+	// Dial reaches the addresses of pods and nodes.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// Server is an http.Handler. Give [Server.ConnContext] to the http.Server too.
+type Server struct {
+	config Config
+	api    *api.API
+	routes request.RequestInfoFactory
+	bearer []authenticator.Request
+	mounts []mount
+
+	toNodes, toPods *http.Transport
+	catalog         atomic.Pointer[catalog]
+}
+
+type mount struct {
+	path    string
+	open    bool
+	handler http.Handler
+}
+
+// New does no work that a first request could do.
+func New(config Config) *Server {
+	if config.Release == "" {
+		config.Release = "0"
+	}
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{}).DialContext
+	}
+	if config.DialNode == nil {
+		config.DialNode = func(_ context.Context, node string) (net.Conn, error) {
+			return nil, fmt.Errorf("node %s is not connected to this server", node)
+		}
+	}
+	return &Server{
+		config:  config,
+		api:     config.API,
+		routes:  request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
+		bearer:  bearerAuthenticators(config.Auth),
+		toNodes: nodeTransport(config.DialNode),
+		toPods:  podTransport(config.Dial),
+	}
+}
+
+// Handle mounts a handler, before serving begins, for every caller who has credentials. It finds
+// them with request.UserFrom, and decides for itself what they may do. A path that ends in a slash
+// takes all that lies beneath it.
+func (s *Server) Handle(path string, h http.Handler) {
+	s.mounts = append(s.mounts, mount{path, false, h})
+}
+
+// HandleOpen is Handle for a handler that checks its callers' credentials itself.
+func (s *Server) HandleOpen(path string, h http.Handler) {
+	s.mounts = append(s.mounts, mount{path, true, h})
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	x := &exchange{Server: s, w: w, r: r}
+	defer x.finish()
+	if err := x.serve(); err != nil {
+		x.fail(err)
+	}
+}
+
+func (x *exchange) serve() (err error) {
+	for _, m := range x.mounts {
+		if path := x.r.URL.Path; path == m.path || strings.HasSuffix(m.path, "/") && strings.HasPrefix(path, m.path) {
+			return x.serveMount(m)
+		}
+	}
+	if x.info, err = x.routes.NewRequestInfo(x.r); err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	x.describe()
+	if err := x.authenticate(); err != nil {
+		return err
+	}
+	if err := x.impersonate(); err != nil {
+		return err
+	}
+	if err := x.authorize(&x.attributes); err != nil {
+		return err
+	}
+	if x.info.IsResourceRequest {
+		return x.serveResource()
+	}
+	return x.servePath()
+}
+
+func (x *exchange) serveMount(m mount) error {
+	if !m.open {
+		if err := x.authenticate(); err != nil {
+			return err
+		}
+		if x.attributes.User.GetName() == user.Anonymous {
+			return apierrors.NewUnauthorized("Unauthorized")
+		}
+		x.r = x.r.WithContext(request.WithUser(x.r.Context(), x.attributes.User))
+	}
+	m.handler.ServeHTTP(x, x.r)
+	return nil
+}
+
+// servePath serves what is not a resource.
+func (x *exchange) servePath() error {
+	path := strings.Trim(x.r.URL.Path, "/")
+	first, rest, _ := strings.Cut(path, "/")
+	switch {
+	case path == "":
+		return x.serveIndex()
+	case first == "api" || first == "apis":
+		return x.serveDiscovery(first == "api", rest)
+	case first == "healthz" || first == "livez" || first == "readyz":
+		return x.serveHealth(first, rest)
+	case path == "version":
+		return x.replyJSON(x.version())
+	case path == ".well-known/openid-configuration":
+		return x.serveIssuer()
+	case path == "openid/v1/jwks":
+		return x.serveKeys()
+	}
+	return errNoPage
+}
+
+// errNoPage is answered in plain text, as clients expect where there is no API at all.
+var errNoPage = errors.New("404 page not found")
+
+// finish runs deferred, so that it can contain a panic.
+func (x *exchange) finish() {
+	cause := recover()
+	if cause == nil {
+		return
+	}
+	if cause != http.ErrAbortHandler {
+		x.config.Log.Error("a request panicked", "method", x.r.Method, "path", x.r.URL.Path, "panic", cause, "stack", string(debug.Stack()))
+	}
+	if cause == http.ErrAbortHandler || x.code != 0 {
+		panic(http.ErrAbortHandler) // breaks the response off, so that it cannot pass for a whole one
+	}
+	x.fail(apierrors.NewInternalError(errors.New("the request made the server panic; its log has the details")))
+}
