@@ -1,0 +1,128 @@
+// Package network connects the pods of one node: to each other, to other nodes' pods, to Services
+// and to cluster DNS. It speaks netlink, runs no helper program, and knows the cluster only through
+// a client.
+//
+// Callers can count on these things:
+//   - Stopping leaves everything in place. The next run takes over without dropping a connection,
+//     keeps each pod's addresses, and removes what no longer belongs.
+//   - A pod's host ports and NetworkPolicies are in force when Attach returns.
+//   - Every rule lies in the nftables table "inet proa", and comes back if somebody removes it.
+//   - Every link's name starts with "proa".
+//
+// Only this file is built on other systems than Linux.
+package network
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"github.com/proa-project/proa/internal/client"
+)
+
+// Ports that the network takes on each node.
+const (
+	// DNSPort is where cluster DNS really listens, which leaves port 53 to the machine.
+	DNSPort     = 10053
+	OverlayPort = 8472
+)
+
+// DefaultDomain is the DNS suffix of Services.
+const DefaultDomain = "cluster.local"
+
+// Config describes one node's network.
+type Config struct {
+	Client   client.Client
+	Log      *slog.Logger
+	NodeName string
+	// NodeIPs come from NodeAddresses: one for each family of Ranges, in the same order.
+	NodeIPs []netip.Addr
+	// RunDir holds a record of each attached pod. It need not outlive a reboot.
+	RunDir string
+	Settings
+	// CNI, if set, hands pod networking to the plugins configured there.
+	CNI *CNI
+}
+
+// Settings are what all the nodes of a cluster must agree on.
+type Settings struct {
+	Ranges Ranges `json:"ranges"`
+	// Domain is DefaultDomain if empty.
+	Domain string `json:"domain,omitempty"`
+	// Forwarders answer for names outside the cluster, in place of the machine's resolvers.
+	Forwarders []netip.AddrPort `json:"forwarders,omitempty"`
+	// StubDomains names the servers that answer for particular domains.
+	StubDomains map[string][]netip.AddrPort `json:"stubDomains,omitempty"`
+
+	NoProxy   bool `json:"noProxy,omitempty"`
+	NoPolicy  bool `json:"noPolicy,omitempty"`
+	NoDNS     bool `json:"noDNS,omitempty"`
+	NoIngress bool `json:"noIngress,omitempty"`
+}
+
+// CNI says where CNI plugins and their configuration lie. Empty fields mean the usual places.
+type CNI struct {
+	ConfDir string
+	BinDirs []string
+}
+
+// Ranges are a cluster's addresses: one prefix of each kind for each family, the primary first.
+type Ranges struct {
+	Pods     []netip.Prefix `json:"pods"`
+	Services []netip.Prefix `json:"services"`
+}
+
+// DefaultRanges are those of an IPv4 cluster.
+func DefaultRanges() Ranges {
+	return Ranges{
+		Pods:     []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")},
+		Services: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")},
+	}
+}
+
+// API returns the address of the Service default/kubernetes.
+func (r Ranges) API() netip.Addr { return r.Services[0].Addr().Next() }
+
+// DNS returns the pods' name server: the address of the Service kube-system/kube-dns.
+func (r Ranges) DNS() netip.Addr {
+	addr := r.Services[0].Addr()
+	for range 10 {
+		addr = addr.Next()
+	}
+	return addr
+}
+
+// Check reports why a cluster cannot use r.
+func (r Ranges) Check() error {
+	if len(r.Pods) == 0 || len(r.Pods) > 2 || len(r.Pods) != len(r.Services) {
+		return errors.New("give one pod range and one Service range, or for dual-stack two of each")
+	}
+	for _, p := range slices.Concat(r.Pods, r.Services) {
+		switch {
+		case !p.IsValid() || p.Addr().Is4In6():
+			return fmt.Errorf("%s is not an address range", p)
+		case p != p.Masked():
+			return fmt.Errorf("the range %s does not start at its first address: write %s", p, p.Masked())
+		case p.Addr().BitLen()-p.Bits() < 4:
+			return fmt.Errorf("the range %s is too small: it needs at least 16 addresses", p)
+		}
+	}
+	if len(r.Pods) == 2 && r.Pods[0].Addr().Is4() == r.Pods[1].Addr().Is4() {
+		return fmt.Errorf("the pod ranges %s and %s are of one family: dual-stack needs one IPv4 and one IPv6", r.Pods[0], r.Pods[1])
+	}
+	for i, pods := range r.Pods {
+		switch services := r.Services[i]; {
+		case pods.Addr().Is4() != services.Addr().Is4():
+			return fmt.Errorf("the pod range %s and the Service range %s differ in family: list both in the same order", pods, services)
+		case pods.Overlaps(services):
+			return fmt.Errorf("the pod range %s overlaps the Service range %s", pods, services)
+		}
+	}
+	return nil
+}
+
+func contains(prefixes []netip.Prefix, addr netip.Addr) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
