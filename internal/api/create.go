@@ -1,10 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -48,6 +50,9 @@ func clearServerFields(o object.Object) {
 
 // create stores an object whose fields have been tracked, or returns [store.ErrConflict].
 func (a *API) create(ctx context.Context, req *Request, o object.Object) (Item, error) {
+	if _, err := a.openNamespace(req, o); err != nil {
+		return Item{}, err
+	}
 	if err := a.mutate(ctx, req, admission.Create, o, nil); err != nil {
 		return Item{}, err
 	}
@@ -72,6 +77,42 @@ func (a *API) create(ctx context.Context, req *Request, o object.Object) (Item, 
 		req.Kind.Stamp(o, req.User)
 	}
 	return a.finish(ctx, req, nil, o, nil)
+}
+
+// insert stores a new object only while its namespace is open, however closely the two race. So once a
+// namespace is terminating, emptying it once is enough.
+func (a *API) insert(ctx context.Context, req *Request, stored object.Object) (*store.Record, error) {
+	for {
+		guard, err := a.openNamespace(req, stored)
+		if err != nil {
+			return nil, err
+		}
+		record, err := a.store.Put(ctx, req.Kind.StoredAs(), stored, nil, store.PutOptions{Guard: guard})
+		if !errors.Is(err, store.ErrGuard) {
+			return record, err
+		}
+	}
+}
+
+// openNamespace returns a guard on the namespace that o is to be created in, if it has one.
+func (a *API) openNamespace(req *Request, o object.Object) (*store.Guard, error) {
+	if !req.Kind.Namespaced {
+		return nil, nil
+	}
+	name := req.Key.Namespace
+	namespace := a.store.Get(namespacesResource, object.Key{Name: name})
+	if namespace == nil {
+		return nil, apierrors.NewNotFound(namespacesResource, name)
+	}
+	if namespace.Object.GetDeletionTimestamp() != nil {
+		err := apierrors.NewForbidden(req.resource(), cmp.Or(o.GetName(), o.GetGenerateName()),
+			fmt.Errorf("unable to create new content in namespace %s because it is being terminated", name))
+		err.ErrStatus.Details.Causes = []metav1.StatusCause{{
+			Type: corev1.NamespaceTerminatingCause, Message: fmt.Sprintf("namespace %s is being terminated", name), Field: "metadata.namespace",
+		}}
+		return nil, err
+	}
+	return &store.Guard{Resource: namespacesResource, Key: namespace.Key, Revision: namespace.Revision}, nil
 }
 
 func (a *API) alreadyExists(req *Request, o object.Object) error {

@@ -196,14 +196,15 @@ func (a *API) commit(ctx context.Context, req *Request, record *store.Record, o 
 	if stored != o {
 		normalize(stored)
 	}
-	var options store.PutOptions
-	if record != nil {
+	if record == nil {
+		record, err = a.insert(ctx, req, stored)
+	} else {
 		if a.differsOnlyInOwnershipTimes(stored, record) {
 			stored.SetManagedFields(record.Object.GetManagedFields())
 		}
-		options.Volatile = a.isHeartbeat(req, stored, record)
+		record, err = a.store.Put(ctx, req.Kind.StoredAs(), stored, record, store.PutOptions{Volatile: a.isHeartbeat(req, stored, record)})
 	}
-	if record, err = a.store.Put(ctx, req.Kind.StoredAs(), stored, record, options); err != nil {
+	if err != nil {
 		return Item{}, statusOf(err)
 	}
 	return itemOf(ctx, req.Kind, record)

@@ -127,6 +127,10 @@ func (l *localLog) settle(batch []*pending) {
 	taken := map[place]bool{}
 	accepted := make([]*Write, 0, len(batch))
 	for _, p := range batch {
+		if g := p.Guard; g != nil && (taken[place{g.Resource, g.Key}] || l.sink.RevisionOf(g.Resource, g.Key) != g.Revision) {
+			p.err = ErrGuard
+			continue
+		}
 		if at := (place{p.Resource, p.Key}); !p.Resource.Empty() {
 			// A second write to one place cannot have seen the first, which is not yet published.
 			if taken[at] || l.sink.RevisionOf(p.Resource, p.Key) != p.Expect {

@@ -13,8 +13,8 @@ import (
 type Log interface {
 	// Start restores the sink to the log's present state, and from then on applies each change to it.
 	Start(context.Context, Sink) error
-	// Commit sets w.Revision once w is durable, or fails with [ErrConflict]. After any other error
-	// it is unknown whether w took effect.
+	// Commit sets w.Revision once w is durable, or fails with [ErrConflict] or [ErrGuard]. After any
+	// other error it is unknown whether w took effect.
 	Commit(ctx context.Context, w *Write) error
 	// Revision returns one that is no older than any write acknowledged so far.
 	Revision(context.Context) (int64, error)
@@ -28,9 +28,17 @@ type Write struct {
 	Data     []byte // nil deletes the object
 	Expect   int64  // the revision that the object must be at, or 0 if it must not exist
 	Volatile bool   // need not survive a crash
-	Revision int64  // set by the log
+	Guard    *Guard
+	Revision int64 // set by the log
 
 	record *Record // saves decoding Data, when the log hands back the write that it was given
+}
+
+// Guard makes a write depend on another object, which must still be at a revision.
+type Guard struct {
+	Resource Resource
+	Key      object.Key
+	Revision int64
 }
 
 // Sink is the store as its log sees it. Restore and Apply are called one at a time.

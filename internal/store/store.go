@@ -30,6 +30,8 @@ const MaxObjectBytes = 3 << 20
 var (
 	// ErrConflict means that an object was not at the revision that a write expected.
 	ErrConflict = errors.New("the object has been changed by another write")
+	// ErrGuard means that the object that a write was guarded by has changed.
+	ErrGuard = errors.New("an object that the write depends on has been changed")
 	// ErrCompacted means that the changes since a revision are no longer known.
 	ErrCompacted = errors.New("the revision is too old")
 	// ErrTooSlow ends a watch whose reader has fallen too far behind.
@@ -164,6 +166,7 @@ type PutOptions struct {
 	// Volatile lets the write skip the disk, so that a crash may bring back the object's last
 	// durable state. It is for heartbeats, and only replaces an object.
 	Volatile bool
+	Guard    *Guard
 }
 
 // Put stores o in place of old, which is nil for a new object, or fails with [ErrConflict]. It takes
@@ -179,7 +182,7 @@ func (s *Store) Put(ctx context.Context, r Resource, o object.Object, old *Recor
 		return nil, ErrTooLarge
 	}
 	record := s.newRecord(o, data)
-	w := &Write{Resource: r, Key: record.Key, Data: data, record: record}
+	w := &Write{Resource: r, Key: record.Key, Data: data, Guard: options.Guard, record: record}
 	if old != nil {
 		if old.size == record.size && old.sum == record.sum {
 			if s.Get(r, old.Key) != old {
