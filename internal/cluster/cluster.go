@@ -1,0 +1,257 @@
+// Package cluster puts a control plane together: store, API, server, controllers and scheduler.
+//
+// It keeps no package-level state and needs no privilege, so any number of clusters can live in one
+// process, on any system. When [Start] returns, the API answers and the built-in objects exist.
+// When [Server.Close] returns, no goroutine of the cluster is left. A node is added from outside.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/proa-project/proa/internal/api"
+	"github.com/proa-project/proa/internal/api/admission"
+	"github.com/proa-project/proa/internal/api/identity"
+	"github.com/proa-project/proa/internal/api/services"
+	"github.com/proa-project/proa/internal/apiserver"
+	"github.com/proa-project/proa/internal/auth"
+	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/client/local"
+	"github.com/proa-project/proa/internal/cluster/bootstrap"
+	"github.com/proa-project/proa/internal/cluster/pki"
+	"github.com/proa-project/proa/internal/controller/manager"
+	"github.com/proa-project/proa/internal/object"
+	"github.com/proa-project/proa/internal/scheduler"
+	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/store/pebble"
+)
+
+// Release is the N in the version, v1.37.2+proa.N.
+const Release = "1"
+
+const frontProxyName = "front-proxy-client"
+
+// Options describe a control plane.
+type Options struct {
+	// DataDir holds the keys and the store. With none, the cluster lives in memory.
+	DataDir string
+	// Listen is the API's host and port.
+	Listen string
+	// Advertise is the address at which pods and other machines reach the API. It may be unset.
+	Advertise netip.Addr
+	// CertificateNames are further names and addresses that the API's certificate is good for.
+	CertificateNames []string
+	// ServiceRanges has one range, or one of each family with the primary first.
+	ServiceRanges []netip.Prefix
+	// Workloads runs the scheduler, and the controllers that make pods and look after nodes.
+	Workloads bool
+	// Pack has the scheduler fill nodes rather than spread pods over them.
+	Pack bool
+	// Mutated is [store.Config.Mutated].
+	Mutated func(store.Resource, object.Key)
+	Log     *slog.Logger
+}
+
+// Server is a running control plane.
+type Server struct {
+	API  *api.API
+	Auth *auth.Auth
+	Keys *pki.Keys
+
+	options  Options
+	store    *store.Store
+	listener net.Listener
+	nodes    nodeDialer
+
+	ctx   context.Context
+	stop  context.CancelFunc
+	parts *errgroup.Group
+	close func() error
+}
+
+// Start runs a control plane until it is closed, or one of its parts fails. ctx bounds only the start.
+func Start(ctx context.Context, options Options) (*Server, error) {
+	s := &Server{options: options}
+	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.parts, s.ctx = errgroup.WithContext(s.ctx)
+	s.close = sync.OnceValue(s.shutDown)
+	if err := s.start(ctx); err != nil {
+		if failure := s.Close(); failure != nil && errors.Is(err, context.Canceled) {
+			return nil, failure
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Server) start(ctx context.Context) (err error) {
+	if s.listener, err = listen(s.options.Listen); err != nil {
+		return err
+	}
+	if err := s.open(ctx); err != nil {
+		return err
+	}
+	s.API = api.New(s.store)
+	s.Auth = auth.New(auth.Config{Store: s.store, ClientCAs: s.Keys.CA.Pool(), TokenKey: s.Keys.Token})
+	s.API.Admit(admission.BuiltIn(s.store, s.Auth.Authorizer)...)
+	identity.Install(s.API, s.Auth)
+	if err := services.Install(s.API, s.options.ServiceRanges, s.options.Log).Repair(s.ctx); err != nil {
+		return err
+	}
+	handler := apiserver.New(apiserver.Config{
+		API:      s.API,
+		Auth:     s.Auth,
+		Log:      s.options.Log,
+		Release:  Release,
+		Address:  s.endpoint().String(),
+		DialNode: s.nodes.dial,
+		Dial:     (&net.Dialer{}).DialContext,
+	})
+	if err := s.bootstrap(ctx); err != nil {
+		return err
+	}
+	s.runControllers()
+	s.Go(func(ctx context.Context) error { return s.serve(ctx, handler) })
+	return Await(s.within(ctx), client.ServiceAccounts(s.Admin()), object.Key{Namespace: metav1.NamespaceDefault, Name: "default"},
+		func(*corev1.ServiceAccount) bool { return true })
+}
+
+// open loads the keys and the store, side by side since each waits for the disk.
+func (s *Server) open(ctx context.Context) error {
+	dir, log := s.options.DataDir, store.NewMemoryLog()
+	var both errgroup.Group
+	both.Go(func() (err error) {
+		if dir == "" {
+			s.Keys, err = pki.NewKeys()
+		} else {
+			s.Keys, err = pki.LoadOrCreate(dir)
+		}
+		return err
+	})
+	both.Go(func() (err error) {
+		if dir != "" {
+			disk, err := pebble.Open(filepath.Join(dir, "store"), s.options.Log)
+			if err != nil {
+				return err
+			}
+			log = store.NewLog(disk)
+		}
+		s.store, err = store.Open(ctx, store.Config{Log: log, Codec: api.Codec{}, Mutated: s.options.Mutated})
+		return err
+	})
+	return both.Wait()
+}
+
+func (s *Server) bootstrap(ctx context.Context) error {
+	config := bootstrap.Config{
+		Client:         local.New(s.API, serverUser, "kube-apiserver"),
+		Log:            s.options.Log,
+		ServiceRanges:  s.options.ServiceRanges,
+		Endpoint:       s.endpoint(),
+		ClientCA:       s.Keys.CA.CertificatePEM(),
+		FrontProxyCA:   s.Keys.FrontProxyCA.CertificatePEM(),
+		FrontProxyName: frontProxyName,
+	}
+	if err := bootstrap.Create(ctx, config); err != nil {
+		return err
+	}
+	s.Go(func(ctx context.Context) error { return bootstrap.Keep(ctx, config) })
+	// With no field manager: nobody contests these fields, and tracking them would be most of a start.
+	return bootstrap.Roles(ctx, local.New(s.API, serverUser, ""), auth.DefaultRoles())
+}
+
+func (s *Server) runControllers() {
+	s.Go(func(ctx context.Context) error {
+		return manager.Run(ctx, manager.Config{
+			ClientFor: func(name string) client.Client {
+				return local.New(s.API, serviceaccount.UserInfo(metav1.NamespaceSystem, name, ""), "kube-controller-manager")
+			},
+			Log:         s.options.Log,
+			RootCA:      s.Keys.CA.CertificatePEM(),
+			Signer:      s.Keys.CA.TLS(),
+			Workloads:   s.options.Workloads,
+			LegacyToken: s.Auth.Tokens.IssueForSecret,
+		})
+	})
+	if s.options.Workloads {
+		s.Go(func(ctx context.Context) error {
+			return scheduler.Run(ctx, scheduler.Config{Client: s.Client(user.KubeScheduler, "kube-scheduler"), Log: s.options.Log, Pack: s.options.Pack})
+		})
+	}
+}
+
+var serverUser = &user.DefaultInfo{Name: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup, user.AllAuthenticated}}
+
+// Client returns one that calls the API within the process, as a user.
+func (s *Server) Client(name, fieldManager string, groups ...string) client.Client {
+	return local.New(s.API, &user.DefaultInfo{Name: name, Groups: append(groups, user.AllAuthenticated)}, fieldManager)
+}
+
+// Admin is [Server.Client] for the administrator.
+func (s *Server) Admin() client.Client { return local.New(s.API, Administrator, "proa") }
+
+// Administrator is whom the kubeconfig that a cluster writes is for.
+var Administrator user.Info = &user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup, user.AllAuthenticated}}
+
+// Go runs a further part of the cluster, which must return once its context ends. If it fails
+// before then, the whole cluster stops.
+func (s *Server) Go(run func(context.Context) error) {
+	s.parts.Go(func() error {
+		if err := run(s.ctx); err != nil && s.ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+}
+
+// Done is closed when the cluster begins to stop. [Server.Close] says why.
+func (s *Server) Done() <-chan struct{} { return s.ctx.Done() }
+
+// within returns a context that also ends when the cluster stops.
+func (s *Server) within(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(s.ctx, cancel)
+	return ctx
+}
+
+// Close stops the cluster, and returns the failure that stopped it first, if there was one.
+func (s *Server) Close() error { return s.close() }
+
+func (s *Server) shutDown() error {
+	s.stop()
+	err := s.parts.Wait()
+	if s.listener != nil {
+		_ = s.listener.Close() // already closed, unless the start failed
+	}
+	if s.store != nil {
+		err = errors.Join(err, s.store.Close())
+	}
+	return err
+}
+
+// Await returns once an object exists and meets a condition.
+func Await[T object.Object](ctx context.Context, c client.Typed[T], key object.Key, met func(T) bool) error {
+	watching, done := context.WithCancel(ctx)
+	defer done()
+	q := object.Query{Namespace: key.Namespace, Name: key.Name, Filter: func(o object.Object) bool { return met(o.(T)) }}
+	if err := c.Watch(watching, q, func(_, _ T) { done() }); err != nil {
+		return err
+	}
+	<-watching.Done()
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("wait for %s %s: %w", c.Resource.Resource, key, err)
+	}
+	return nil
+}

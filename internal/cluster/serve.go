@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/proa-project/proa/internal/apiserver"
+	"github.com/proa-project/proa/internal/cluster/pki"
+)
+
+func listen(address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("start the API: %w; stop the program on that port (ss -ltnp lists it) or choose another with --listen", err)
+	}
+	return listener, err
+}
+
+// localEndpoint is where this machine reaches the API.
+func (s *Server) localEndpoint() netip.AddrPort {
+	bound := s.listener.Addr().(*net.TCPAddr).AddrPort()
+	if bound.Addr().IsUnspecified() {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), bound.Port())
+	}
+	return netip.AddrPortFrom(bound.Addr().Unmap(), bound.Port())
+}
+
+// endpoint is where pods and other machines reach the API.
+func (s *Server) endpoint() netip.AddrPort {
+	if bound := s.listener.Addr().(*net.TCPAddr); s.options.Advertise.IsValid() && bound.IP.IsUnspecified() {
+		return netip.AddrPortFrom(s.options.Advertise, uint16(bound.Port))
+	}
+	return s.localEndpoint()
+}
+
+func (s *Server) certificateNames() []string {
+	names := []string{"localhost", "127.0.0.1", "::1", s.endpoint().Addr().String(),
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
+	if hostname, err := os.Hostname(); err == nil {
+		names = append(names, strings.ToLower(hostname))
+	}
+	for _, r := range s.options.ServiceRanges {
+		names = append(names, r.Addr().Next().String())
+	}
+	return append(names, s.options.CertificateNames...)
+}
+
+func (s *Server) serve(ctx context.Context, handler *apiserver.Server) error {
+	certificate := s.Keys.CA.Renewing(pki.Server("kube-apiserver", s.certificateNames()...))
+	server := &http.Server{
+		Handler:     handler,
+		BaseContext: func(net.Listener) context.Context { return ctx }, // so that watches end
+		ConnContext: handler.ConnContext,
+		TLSConfig: &tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			ClientAuth:     tls.RequestClientCert,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() },
+		},
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, SendPingTimeout: 3 * time.Minute, WriteByteTimeout: time.Minute},
+		ReadHeaderTimeout: 32 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		ErrorLog:          slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug), // mostly strangers' failed handshakes
+	}
+	return Serve(ctx, server, func() error { return server.ServeTLS(s.listener, "", "") })
+}
+
+// Serve calls serve, which starts the server, and closes it with all its connections when ctx ends.
+func Serve(ctx context.Context, server *http.Server, serve func() error) error {
+	failed := make(chan error, 1)
+	go func() { failed <- serve() }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	defer func() { <-failed }()
+	return server.Close()
+}
+
+// Config returns the means to reach the API over TLS as a user, with a certificate of its own.
+func (s *Server) Config(name string, groups ...string) (*rest.Config, error) {
+	holder, err := s.Keys.CA.Issue(pki.Client(name, groups...))
+	if err != nil {
+		return nil, err
+	}
+	return &rest.Config{
+		Host: "https://" + s.localEndpoint().String(),
+		QPS:  -1,
+		TLSClientConfig: rest.TLSClientConfig{
+			CAData: s.Keys.CA.CertificatePEM(), CertData: holder.CertificatePEM(), KeyData: pki.KeyPEM(holder.Key),
+		},
+	}, nil
+}
+
+// Kubeconfig returns a result of [Server.Config] in the form that kubectl reads.
+func Kubeconfig(config *rest.Config) clientcmdapi.Config {
+	const name = "proa"
+	return clientcmdapi.Config{
+		CurrentContext: name,
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
+	}
+}
