@@ -133,7 +133,9 @@ func normalizeMap(m reflect.Value) (changed bool) {
 	return changed
 }
 
-func isBytes(t reflect.Type) bool { return t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8 }
+func isBytes(t reflect.Type) bool {
+	return t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8
+}
 
 func truncate(t *time.Time, precision time.Duration) (changed bool) {
 	var stored time.Time

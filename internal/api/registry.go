@@ -46,7 +46,9 @@ func (r *Registry) Lookup(resource schema.GroupVersionResource) *kinds.Kind {
 }
 
 // LookupKind is Lookup by apiVersion and kind. It also finds the bodies of subresources.
-func (r *Registry) LookupKind(gvk schema.GroupVersionKind) *kinds.Kind { return r.view.Load().byKind[gvk] }
+func (r *Registry) LookupKind(gvk schema.GroupVersionKind) *kinds.Kind {
+	return r.view.Load().byKind[gvk]
+}
 
 // All returns the kinds, built-in ones first. The slice is shared.
 func (r *Registry) All() []*kinds.Kind { return r.view.Load().all }

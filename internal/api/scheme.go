@@ -40,7 +40,9 @@ func (s scheme) New(gvk schema.GroupVersionKind) (runtime.Object, error) {
 	return clientscheme.Scheme.New(gvk) // the options of exec and its like
 }
 
-func (s scheme) Recognizes(gvk schema.GroupVersionKind) bool { return s.registry.LookupKind(gvk) != nil }
+func (s scheme) Recognizes(gvk schema.GroupVersionKind) bool {
+	return s.registry.LookupKind(gvk) != nil
+}
 
 func (s scheme) ObjectKinds(o runtime.Object) ([]schema.GroupVersionKind, bool, error) {
 	if gvk := o.GetObjectKind().GroupVersionKind(); !gvk.Empty() {

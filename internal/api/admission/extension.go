@@ -105,7 +105,9 @@ func (v validating) Validate(ctx context.Context, a admission.Attributes, o admi
 }
 
 // Handles spares a cluster that has never had a configuration everything else.
-func (e *extension) Handles(admission.Operation) bool { return e.API.Store().Changed(e.watched[0].resource) > 0 }
+func (e *extension) Handles(admission.Operation) bool {
+	return e.API.Store().Changed(e.watched[0].resource) > 0
+}
 
 // current returns the plugin, having told it of every change so far, or nil if it has nothing to do.
 func (e *extension) current() (admission.Interface, error) {

@@ -165,7 +165,9 @@ func checkNode(name string, node, old *corev1.Node) error {
 // ReservedLabel reports whether a node may not set a label on itself, because others trust it.
 func ReservedLabel(key string) bool {
 	prefix, _, prefixed := strings.Cut(key, "/")
-	within := func(domain string) bool { return prefixed && (prefix == domain || strings.HasSuffix(prefix, "."+domain)) }
+	within := func(domain string) bool {
+		return prefixed && (prefix == domain || strings.HasSuffix(prefix, "."+domain))
+	}
 	return within(corev1.LabelNamespaceNodeRestriction) || (within("kubernetes.io") || within("k8s.io")) && !kubeletapis.IsKubeletLabel(key)
 }
 

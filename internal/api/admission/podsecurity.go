@@ -49,7 +49,9 @@ func (b builtIn) podSecurity() admission.Interface {
 	return p
 }
 
-func (p *podSecurity) Handles(op admission.Operation) bool { return op == admission.Create || op == admission.Update }
+func (p *podSecurity) Handles(op admission.Operation) bool {
+	return op == admission.Create || op == admission.Update
+}
 
 func (p *podSecurity) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
 	namespace, isNamespace := a.GetObject().(*corev1.Namespace)

@@ -77,7 +77,9 @@ func (s *shaper) change(old, o object.Object) uint64 {
 }
 
 // mix never returns [unchanged].
-func (s *shaper) mix(a, b, c uint64) uint64 { return maphash.Comparable(s.seed, [3]uint64{a, b, c}) | 1 }
+func (s *shaper) mix(a, b, c uint64) uint64 {
+	return maphash.Comparable(s.seed, [3]uint64{a, b, c}) | 1
+}
 
 // presence tells apart the ways in which two values can be left out of JSON, or be empty in it.
 func presence(a, b reflect.Value) (bits uint64) {

@@ -39,7 +39,9 @@ func Roles(ctx context.Context, c client.Client, defaults []object.Object) error
 	return ensureAll(ctx, fixtures)
 }
 
-func updatable(o object.Object) bool { return o.GetAnnotations()[rbacv1.AutoUpdateAnnotationKey] != "false" }
+func updatable(o object.Object) bool {
+	return o.GetAnnotations()[rbacv1.AutoUpdateAnnotationKey] != "false"
+}
 
 func addRules(have *[]rbacv1.PolicyRule, want []rbacv1.PolicyRule) bool {
 	covered, missing := validation.Covers(*have, want)

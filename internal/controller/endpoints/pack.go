@@ -203,7 +203,9 @@ func (p slicePlan) apply(ctx context.Context, objects client.Typed[*discoveryv1.
 	if err != nil {
 		return err // stale endpoints serve better than none
 	}
-	return controller.Each(p.delete, func(slice *discoveryv1.EndpointSlice) error { return objects.Delete(ctx, slice, metav1.DeleteOptions{}) })
+	return controller.Each(p.delete, func(slice *discoveryv1.EndpointSlice) error {
+		return objects.Delete(ctx, slice, metav1.DeleteOptions{})
+	})
 }
 
 // manager is the value of the managed-by label on the slices that one controller writes.

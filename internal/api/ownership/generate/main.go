@@ -3,23 +3,28 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	extensionsapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
+	aggregatorv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	aggregatorapi "k8s.io/kube-aggregator/pkg/generated/openapi"
 	"k8s.io/kube-openapi/pkg/common"
 	"k8s.io/kube-openapi/pkg/schemaconv"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 	"sigs.k8s.io/structured-merge-diff/v6/schema"
-
-	"github.com/proa-project/proa/internal/kinds"
 )
 
 func main() {
@@ -34,13 +39,20 @@ func run() error {
 		return err
 	}
 	lines := map[string]string{}
-	for _, k := range kinds.BuiltIn() {
-		if !k.Stored() {
+	known := runtime.NewScheme()
+	if err := errors.Join(scheme.AddToScheme(known), extensionsv1.AddToScheme(known), aggregatorv1.AddToScheme(known)); err != nil {
+		return err
+	}
+	for gvk := range known.AllKnownTypes() {
+		name, _ := known.ToOpenAPIDefinitionName(gvk)
+		_, described := types[name]
+		stable := gvk.Version == "v1" || gvk.Version == "v2"
+		if !described || !stable || !known.Recognizes(gvk.GroupVersion().WithKind(gvk.Kind+"List")) {
 			continue
 		}
 		var used []string
-		collect(types, schema.TypeRef{NamedType: new(k.New().(interface{ OpenAPIModelName() string }).OpenAPIModelName())}, &used)
-		lines[k.Version.String()+"/"+k.Kind] = strings.Join(used, "\t")
+		collect(types, schema.TypeRef{NamedType: &name}, &used)
+		lines[gvk.GroupVersion().String()+"/"+gvk.Kind] = strings.Join(used, "\t")
 		for _, name := range used {
 			if lines[name], err = compactJSON(types[name]); err != nil {
 				return err
@@ -68,8 +80,7 @@ func allTypes() (map[string]schema.Atom, error) {
 	if err != nil {
 		return nil, err
 	}
-	sample := kinds.BuiltIn()[0].New()
-	sample.GetObjectKind().SetGroupVersionKind(kinds.BuiltIn()[0].GroupVersionKind())
+	sample := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}} // every value carries the whole schema
 	value, err := applyconfigurations.NewTypeConverter(scheme.Scheme).ObjectToTyped(sample)
 	if err != nil {
 		return nil, err
@@ -107,6 +118,14 @@ func collect(types map[string]schema.Atom, ref schema.TypeRef, names *[]string) 
 
 // compactJSON leaves out what is unset, as the schema's types have no JSON tags to do so.
 func compactJSON(atom schema.Atom) (string, error) {
+	if atom.Map != nil {
+		for i, field := range atom.Map.Fields {
+			// Only the defaults of a list's keys matter, and those are scalars.
+			if reflect.ValueOf(field.Default).Kind() == reflect.Map {
+				atom.Map.Fields[i].Default = nil
+			}
+		}
+	}
 	data, err := json.Marshal(atom)
 	if err != nil {
 		return "", err
