@@ -289,3 +289,9 @@ func Earliest(times ...time.Time) time.Time {
 	}
 	return first
 }
+
+// After adds seconds that a user has chosen to t. A number too large for a Duration is as good as never.
+func After(t time.Time, seconds int64) time.Time {
+	const century = 100 * 365 * 24 * 60 * 60
+	return t.Add(time.Duration(min(max(seconds, -century), century)) * time.Second)
+}

@@ -1,10 +1,13 @@
 package controller
 
 import (
+	"context"
 	"fmt"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // width is how many writes one sync has in flight: enough that thousands share a few disk syncs.
@@ -62,4 +65,13 @@ func contained(do func(int) error, i int) (err error) {
 		}
 	}()
 	return do(i)
+}
+
+// Together runs the loops of one controller until ctx ends, or one of them cannot start.
+func Together(ctx context.Context, loops ...func(context.Context) error) error {
+	running, ctx := errgroup.WithContext(ctx)
+	for _, run := range loops {
+		running.Go(func() error { return run(ctx) })
+	}
+	return running.Wait()
 }

@@ -14,12 +14,18 @@ import (
 	"github.com/proa-project/proa/internal/client/events"
 	"github.com/proa-project/proa/internal/controller"
 	"github.com/proa-project/proa/internal/controller/clusterrole"
+	"github.com/proa-project/proa/internal/controller/cronjob"
+	"github.com/proa-project/proa/internal/controller/daemonset"
 	"github.com/proa-project/proa/internal/controller/deployment"
+	"github.com/proa-project/proa/internal/controller/disruption"
 	"github.com/proa-project/proa/internal/controller/endpoints"
 	"github.com/proa-project/proa/internal/controller/garbage"
+	"github.com/proa-project/proa/internal/controller/job"
 	"github.com/proa-project/proa/internal/controller/namespace"
 	"github.com/proa-project/proa/internal/controller/replicaset"
+	"github.com/proa-project/proa/internal/controller/resourcequota"
 	"github.com/proa-project/proa/internal/controller/serviceaccount"
+	"github.com/proa-project/proa/internal/controller/statefulset"
 )
 
 // Config is what the controllers need from the cluster around them.
@@ -73,6 +79,13 @@ func (c *Config) workloads() []entry {
 		{"deployment-controller", "deployment-controller", deployment.Run},
 		{"replicaset-controller", "replicaset-controller", replicaset.Run},
 		{"replication-controller", "replication-controller", replicaset.RunReplicationControllers},
+		{"statefulset-controller", "statefulset-controller", statefulset.Run},
+		{"daemon-set-controller", "daemonset-controller", daemonset.Run},
+		{"job-controller", "job-controller", job.Run},
+		{"ttl-after-finished-controller", "", job.RunTTL},
+		{"cronjob-controller", "cronjob-controller", cronjob.Run},
+		{"resourcequota-controller", "", resourcequota.Run},
+		{"disruption-controller", "controllermanager", disruption.Run},
 		{"endpointslice-controller", "endpoint-slice-controller", endpoints.RunSlices},
 		{"endpoint-controller", "", endpoints.RunLegacy},
 		{"endpointslicemirroring-controller", "", endpoints.RunMirror},
