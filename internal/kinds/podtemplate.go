@@ -9,13 +9,41 @@ import (
 	"github.com/proa-project/proa/internal/object"
 )
 
-// preparePodTemplate drops the fields of features that are off. old is nil on a create.
-func preparePodTemplate(t, old *corev1.PodTemplateSpec) {}
+func podTemplates() *Kind {
+	type template = corev1.PodTemplate
+	columns := containerColumns(func(t *template) *corev1.PodSpec { return &t.Template.Spec })
+	for i := range columns {
+		columns[i].Priority = 0
+	}
+	return Def[*template]{
+		Names:      Names{Version: corev1.SchemeGroupVersion, Plural: "podtemplates", Namespaced: true},
+		Traits:     Traits{ReturnDeleted: true},
+		Default:    func(t *template) { defaultPodSpec(&t.Template.Spec) },
+		Prepare:    func(t, _ *template) { preparePodTemplate(&t.Template, nil) },
+		Validate:   func(c Check, t, _ *template) { checkPodTemplate(c.At("template"), &t.Template, nil) },
+		Generation: func(t, old *template) bool { return !same(&t.Template, &old.Template) },
+		Table: Table[*template]{NoAge: true, Columns: append(columns,
+			textColumn("Pod Labels", "The labels of its pods.", func(t *template) string { return labels.FormatLabels(t.Template.Labels) }),
+		)},
+	}.Build()
+}
 
-// checkPodTemplate validates the template that c is at, and warns about it if it is new or changed.
-func checkPodTemplate(c Check, t, old *corev1.PodTemplateSpec) {
+// preparePodTemplate drops the fields of features that are off. No stored template has them.
+func preparePodTemplate(t, _ *corev1.PodTemplateSpec) { dropDisabledPodFields(&t.Spec) }
+
+// checkPodTemplate validates the template that c is at, and warns about it once a generation.
+func checkPodTemplate(c Check, t, _ *corev1.PodTemplateSpec) {
 	c.At("labels").Labels(t.Labels)
 	c.At("annotations").Annotations(t.Annotations)
+	checkPodAnnotations(c.At("annotations"), t.Annotations, &t.Spec)
+	checkPodSpec(c.At("spec"), &t.Spec, nil)
+	checkProfilesMatchAnnotations(c.At("spec"), &t.Spec, t.Annotations)
+	if len(t.Spec.EphemeralContainers) > 0 {
+		c.At("spec", ephemeralList).Forbidden("ephemeral containers not allowed in pod template")
+	}
+	if !c.sameGeneration {
+		warnPod(c, &t.ObjectMeta, &t.Spec)
+	}
 }
 
 // checkReplicaTemplate is [checkPodTemplate] for pods that are selected, and run until replaced.

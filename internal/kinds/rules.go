@@ -86,9 +86,12 @@ func (c Check) MaxItems(n, most int) bool {
 }
 
 // NotEmpty requires a text, and reports whether it is there.
-func (c Check) NotEmpty(value string) bool {
+func (c Check) NotEmpty(value string) bool { return c.NotEmptyBecause(value, "") }
+
+// NotEmptyBecause is [Check.NotEmpty] with a reason.
+func (c Check) NotEmptyBecause(value, why string) bool {
 	if value == "" {
-		c.Required("")
+		c.Required(why)
 	}
 	return value != ""
 }
@@ -323,5 +326,30 @@ func checkFinalizerIsQualified(c Check, name string) {
 		if !strings.Contains(name, "/") {
 			c.Invalid(name, "name is neither a standard finalizer name nor is it fully qualified")
 		}
+	}
+}
+
+// union checks a struct of which exactly one member is set.
+type union struct {
+	Check
+	noun  string
+	found bool
+}
+
+// member gives the place of a member if it is the first that is set, and refuses any later one.
+func (u *union) member(name string, set bool) (c Check, first bool) {
+	if !set {
+		return c, false
+	}
+	if c, first = u.At(name), !u.found; !first {
+		c.Forbidden("may not specify more than 1 " + u.noun + " type")
+	}
+	u.found = true
+	return c, first
+}
+
+func (u *union) require() {
+	if !u.found {
+		u.Required("must specify a " + u.noun + " type")
 	}
 }
