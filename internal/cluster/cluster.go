@@ -32,6 +32,7 @@ import (
 	"github.com/proa-project/proa/internal/cluster/bootstrap"
 	"github.com/proa-project/proa/internal/cluster/pki"
 	"github.com/proa-project/proa/internal/controller/manager"
+	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/scheduler"
 	"github.com/proa-project/proa/internal/store"
@@ -53,8 +54,8 @@ type Options struct {
 	Advertise netip.Addr
 	// CertificateNames are further names and addresses that the API's certificate is good for.
 	CertificateNames []string
-	// ServiceRanges has one range, or one of each family with the primary first.
-	ServiceRanges []netip.Prefix
+	// Network must have its ranges.
+	Network network.Settings
 	// Workloads runs the scheduler, and the controllers that make pods and look after nodes.
 	Workloads bool
 	// Pack has the scheduler fill nodes rather than spread pods over them.
@@ -107,7 +108,10 @@ func (s *Server) start(ctx context.Context) (err error) {
 	s.Auth = auth.New(auth.Config{Store: s.store, ClientCAs: s.Keys.CA.Pool(), TokenKey: s.Keys.Token})
 	s.API.Admit(admission.BuiltIn(s.store, s.Auth.Authorizer)...)
 	identity.Install(s.API, s.Auth)
-	if err := services.Install(s.API, s.options.ServiceRanges, s.options.Log).Repair(s.ctx); err != nil {
+	s.API.Admit(admission.Extensions{
+		API: s.API, Authorizer: s.Auth.Authorizer, Loopback: s.loopback, Services: s.webhookResolver(), Connect: s.webhookConnect,
+	}.Plugins(s.ctx)...)
+	if err := services.Install(s.API, s.options.Network.Ranges.Services, s.options.Log).Repair(s.ctx); err != nil {
 		return err
 	}
 	handler := apiserver.New(apiserver.Config{
@@ -117,14 +121,14 @@ func (s *Server) start(ctx context.Context) (err error) {
 		Release:  Release,
 		Address:  s.endpoint().String(),
 		DialNode: s.nodes.dial,
-		Dial:     (&net.Dialer{}).DialContext,
+		Dial:     s.dial,
 	})
 	if err := s.bootstrap(ctx); err != nil {
 		return err
 	}
 	s.runControllers()
 	s.Go(func(ctx context.Context) error { return s.serve(ctx, handler) })
-	return Await(s.within(ctx), client.ServiceAccounts(s.Admin()), object.Key{Namespace: metav1.NamespaceDefault, Name: "default"},
+	return Await(s.Within(ctx), client.ServiceAccounts(s.Admin()), object.Key{Namespace: metav1.NamespaceDefault, Name: "default"},
 		func(*corev1.ServiceAccount) bool { return true })
 }
 
@@ -158,7 +162,7 @@ func (s *Server) bootstrap(ctx context.Context) error {
 	config := bootstrap.Config{
 		Client:         local.New(s.API, serverUser, "kube-apiserver"),
 		Log:            s.options.Log,
-		ServiceRanges:  s.options.ServiceRanges,
+		ServiceRanges:  s.options.Network.Ranges.Services,
 		Endpoint:       s.endpoint(),
 		ClientCA:       s.Keys.CA.CertificatePEM(),
 		FrontProxyCA:   s.Keys.FrontProxyCA.CertificatePEM(),
@@ -182,6 +186,7 @@ func (s *Server) runControllers() {
 			RootCA:      s.Keys.CA.CertificatePEM(),
 			Signer:      s.Keys.CA.TLS(),
 			Workloads:   s.options.Workloads,
+			Metrics: s.loopback,
 			LegacyToken: s.Auth.Tokens.IssueForSecret,
 		})
 	})
@@ -219,8 +224,8 @@ func (s *Server) Go(run func(context.Context) error) {
 // Done is closed when the cluster begins to stop. [Server.Close] says why.
 func (s *Server) Done() <-chan struct{} { return s.ctx.Done() }
 
-// within returns a context that also ends when the cluster stops.
-func (s *Server) within(ctx context.Context) context.Context {
+// Within returns a context that also ends when the cluster stops.
+func (s *Server) Within(ctx context.Context) context.Context {
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(s.ctx, cancel)
 	return ctx

@@ -26,6 +26,11 @@ func (d *nodeDialer) dial(ctx context.Context, node string) (net.Conn, error) {
 	return nil, fmt.Errorf("node %s is not connected", node)
 }
 
+// dial reaches pods, nodes and webhooks.
+func (s *Server) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return (&net.Dialer{}).DialContext(ctx, network, address)
+}
+
 // ServeNode lets the API server reach a node that runs in this process, for logs, exec and the like.
 func (s *Server) ServeNode(name string, handler http.Handler) {
 	pipe := bufconn.Listen(pipeBytes)

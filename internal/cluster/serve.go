@@ -14,9 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"k8s.io/client-go/rest"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-
 	"github.com/proa-project/proa/internal/apiserver"
 	"github.com/proa-project/proa/internal/cluster/pki"
 )
@@ -52,7 +49,7 @@ func (s *Server) certificateNames() []string {
 	if hostname, err := os.Hostname(); err == nil {
 		names = append(names, strings.ToLower(hostname))
 	}
-	for _, r := range s.options.ServiceRanges {
+	for _, r := range s.options.Network.Ranges.Services {
 		names = append(names, r.Addr().Next().String())
 	}
 	return append(names, s.options.CertificateNames...)
@@ -90,28 +87,3 @@ func Serve(ctx context.Context, server *http.Server, serve func() error) error {
 	return server.Close()
 }
 
-// Config returns the means to reach the API over TLS as a user, with a certificate of its own.
-func (s *Server) Config(name string, groups ...string) (*rest.Config, error) {
-	holder, err := s.Keys.CA.Issue(pki.Client(name, groups...))
-	if err != nil {
-		return nil, err
-	}
-	return &rest.Config{
-		Host: "https://" + s.localEndpoint().String(),
-		QPS:  -1,
-		TLSClientConfig: rest.TLSClientConfig{
-			CAData: s.Keys.CA.CertificatePEM(), CertData: holder.CertificatePEM(), KeyData: pki.KeyPEM(holder.Key),
-		},
-	}, nil
-}
-
-// Kubeconfig returns a result of [Server.Config] in the form that kubectl reads.
-func Kubeconfig(config *rest.Config) clientcmdapi.Config {
-	const name = "proa"
-	return clientcmdapi.Config{
-		CurrentContext: name,
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
-	}
-}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/cluster/agent"
+	"github.com/proa-project/proa/internal/cluster/config"
+	"github.com/proa-project/proa/internal/manifest"
+)
+
+func upCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "up",
+		Short: "Run a cluster on this machine",
+		Long: `Runs a cluster on this machine, in the foreground, and prints a line that starts with "ready" once
+all of it works. Stopping it leaves the containers running, and starting it again takes them back.`,
+		Example: `  sudo proa up -f app/
+  proa up --no-node --kubeconfig test.conf`,
+		Args: cobra.NoArgs,
+	}
+	flags := config.ServerFlags(command.Flags())
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		c, err := flags.Config()
+		if err != nil {
+			return err
+		}
+		return up(command.Context(), c, command.OutOrStdout())
+	}
+	return command
+}
+
+func up(ctx context.Context, c *config.Config, out io.Writer) error {
+	log := newLogger(c.Verbose)
+	manifests, err := manifest.Read(c.Manifests...)
+	if err != nil {
+		return err
+	}
+	machine, err := agent.Inspect(c)
+	if err != nil {
+		return err
+	}
+	unlock, err := cluster.LockDataDir(c.DataDir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	server, err := cluster.Start(ctx, cluster.Options{
+		DataDir:          c.DataDir,
+		Listen:           c.Listen,
+		Advertise:        machine.Address(),
+		CertificateNames: c.CertificateNames,
+		Network:          c.Network,
+		Workloads:        true,
+		Pack:             c.PackNodes,
+		Log:              log,
+	})
+	if err != nil {
+		return err
+	}
+	ctx = server.Within(ctx)
+	err = writeKubeconfig(server, c.Kubeconfig)
+	if err == nil && !c.NoNode {
+		err = machine.RunIn(ctx, server, log)
+	}
+	if err == nil {
+		err = manifest.Apply(ctx, server.API, cluster.Administrator, manifests)
+	}
+	if err == nil {
+		_, err = fmt.Fprintf(out, "ready: export KUBECONFIG=%s\n", c.Kubeconfig)
+		<-ctx.Done()
+	}
+	if ctx.Err() != nil {
+		err = nil // it was interrupted, or a part failed and Close says why
+	}
+	return errors.Join(err, server.Close())
+}
+
+func writeKubeconfig(server *cluster.Server, path string) error {
+	admin, err := server.Config(cluster.Administrator.GetName(), user.SystemPrivilegedGroup)
+	if err != nil {
+		return err
+	}
+	return cluster.WriteKubeconfig(path, admin)
+}

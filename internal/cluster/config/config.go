@@ -1,0 +1,132 @@
+// Package config is the settings of `proa up` and `proa join`, from flags and from one YAML file.
+// A flag overrides the file. A setting that is unknown or wrong is refused by name.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"github.com/proa-project/proa/internal/api/admission"
+	"github.com/proa-project/proa/internal/manifest"
+	"github.com/proa-project/proa/internal/network"
+	"github.com/proa-project/proa/internal/runtime/image"
+)
+
+// Config is the file's format. docs/configuration.md explains each setting.
+type Config struct {
+	DataDir string `json:"dataDir"`
+	Verbose bool   `json:"verbose"`
+
+	// These are for a server.
+	Listen           string           `json:"listen"`
+	Kubeconfig       string           `json:"kubeconfig"`
+	CertificateNames []string         `json:"certificateNames"`
+	Manifests        []string         `json:"manifests"`
+	NoNode           bool             `json:"noNode"`
+	PackNodes        bool             `json:"packNodes"`
+	Network          network.Settings `json:"network"`
+
+	// These are for a node.
+	Node       Node             `json:"node"`
+	Registries image.Registries `json:"registries"`
+}
+
+// Node describes this machine to the cluster.
+type Node struct {
+	Name      string            `json:"name"`
+	Labels    map[string]string `json:"labels"`
+	Taints    []corev1.Taint    `json:"taints"`
+	MaxPods   int               `json:"maxPods"`
+	IPs       []netip.Addr      `json:"ips"`
+	Interface string            `json:"interface"`
+}
+
+// Default returns the settings that hold unless something says otherwise.
+func Default() *Config {
+	hostname, _ := os.Hostname() // without one, Check asks for a name
+	return &Config{
+		DataDir: DefaultDataDir(),
+		Listen:  ":6443",
+		Network: network.Settings{Ranges: network.DefaultRanges()},
+		Node:    Node{Name: strings.ToLower(hostname), MaxPods: 110},
+	}
+}
+
+// DefaultDataDir is under /var/lib for root, and among a user's own files for anybody else.
+func DefaultDataDir() string {
+	if dir, err := os.UserConfigDir(); err == nil && os.Geteuid() != 0 {
+		return filepath.Join(dir, "proa")
+	}
+	return "/var/lib/proa"
+}
+
+// Load puts the settings of a file over those in c. Relative paths in it start from the file.
+func (c *Config) Load(path string) error {
+	text, err := manifest.ReadText(path)
+	if err != nil {
+		return err
+	}
+	if err := yaml.UnmarshalStrict(text, c); err != nil {
+		return fmt.Errorf("read %s: %w", path, err)
+	}
+	for _, p := range c.paths() {
+		if *p != "" && !filepath.IsAbs(*p) {
+			*p = filepath.Join(filepath.Dir(path), *p)
+		}
+	}
+	return nil
+}
+
+// paths returns every setting that names a file or folder.
+func (c *Config) paths() []*string {
+	paths := []*string{&c.DataDir, &c.Kubeconfig}
+	for i := range c.Manifests {
+		paths = append(paths, &c.Manifests[i])
+	}
+	return paths
+}
+
+// complete fills in what follows from other settings, and reports all that is wrong.
+func (c *Config) complete() error {
+	var errs []error
+	refuse := func(setting string, why ...string) {
+		if len(why) > 0 {
+			errs = append(errs, fmt.Errorf("setting %s: %s", setting, strings.Join(why, "; ")))
+		}
+	}
+	if c.DataDir == "" {
+		refuse("dataDir", "must not be empty")
+	}
+	if c.Kubeconfig == "" {
+		c.Kubeconfig = filepath.Join(c.DataDir, "admin.conf")
+	}
+	for _, p := range c.paths() {
+		absolute, err := filepath.Abs(*p)
+		*p, errs = absolute, append(errs, err)
+	}
+	if err := c.Network.Ranges.Check(); err != nil {
+		refuse("network.ranges", err.Error())
+	}
+	if c.NoNode {
+		return errors.Join(errs...)
+	}
+	refuse("node.name", validation.IsDNS1123Subdomain(c.Node.Name)...)
+	if c.Node.MaxPods < 1 {
+		refuse("node.maxPods", "must be at least 1")
+	}
+	for key, value := range c.Node.Labels {
+		refuse("node.labels."+key, append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)...)
+		if admission.ReservedLabel(key) {
+			refuse("node.labels."+key, "a node may not give itself this label; set it with kubectl label")
+		}
+	}
+	return errors.Join(errs...)
+}
