@@ -9,6 +9,7 @@ import (
 	"context"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -125,6 +126,8 @@ type Storage struct {
 
 // Custom is what the API needs to know of a custom kind, and knows of a built-in one by its Go type.
 type Custom struct {
+	// Definition is the stored object that declares the kind. OpenAPI documents are made from it.
+	Definition *apiextensionsv1.CustomResourceDefinition
 	// Prune removes from a decoded object the fields that its schema lacks, and returns their paths.
 	Prune func(object.Object) (unknown []string, err error)
 	// Types gives the schemas that field ownership is tracked by, for every version.
