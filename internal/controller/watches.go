@@ -15,9 +15,9 @@ type Watches[K comparable] struct {
 	open map[K]map[client.Resource]context.CancelFunc
 }
 
-// Set makes key watch exactly these resources of a namespace, until ctx ends or it is next called.
+// Set makes key watch what q selects of exactly these resources, until ctx ends or it is next called.
 // It reports whether it started a watch, in which case changes before now may have gone unheard.
-func (w *Watches[K]) Set(ctx context.Context, c client.Client, key K, namespace string, resources []client.Resource, handle client.Handler[object.Object]) (started bool, err error) {
+func (w *Watches[K]) Set(ctx context.Context, c client.Client, key K, q object.Query, resources []client.Resource, handle client.Handler[object.Object]) (started bool, err error) {
 	w.mu.Lock()
 	old := w.open[key]
 	w.mu.Unlock()
@@ -33,7 +33,7 @@ func (w *Watches[K]) Set(ctx context.Context, c client.Client, key K, namespace 
 			continue
 		}
 		watchCtx, stop := context.WithCancel(ctx)
-		if err = c.Watch(watchCtx, r, object.Query{Namespace: namespace}, handle); err != nil {
+		if err = c.Watch(watchCtx, r, q, handle); err != nil {
 			stop()
 			continue
 		}

@@ -19,9 +19,12 @@ import (
 	"github.com/proa-project/proa/internal/controller/deployment"
 	"github.com/proa-project/proa/internal/controller/disruption"
 	"github.com/proa-project/proa/internal/controller/endpoints"
+	"github.com/proa-project/proa/internal/controller/eviction"
 	"github.com/proa-project/proa/internal/controller/garbage"
 	"github.com/proa-project/proa/internal/controller/job"
 	"github.com/proa-project/proa/internal/controller/namespace"
+	"github.com/proa-project/proa/internal/controller/nodehealth"
+	"github.com/proa-project/proa/internal/controller/podgc"
 	"github.com/proa-project/proa/internal/controller/replicaset"
 	"github.com/proa-project/proa/internal/controller/resourcequota"
 	"github.com/proa-project/proa/internal/controller/serviceaccount"
@@ -89,6 +92,9 @@ func (c *Config) workloads() []entry {
 		{"endpointslice-controller", "endpoint-slice-controller", endpoints.RunSlices},
 		{"endpoint-controller", "", endpoints.RunLegacy},
 		{"endpointslicemirroring-controller", "", endpoints.RunMirror},
+		{"node-controller", "node-controller", nodehealth.Run},
+		{"node-controller", "taint-eviction-controller", eviction.RunNodeTaints},
+		{"pod-garbage-collector", "", podgc.Run},
 	}
 }
 

@@ -104,7 +104,7 @@ func (d *deleter) await(ctx context.Context, name string, remaining []item) erro
 	for _, i := range remaining {
 		resources = append(resources, i.resource)
 	}
-	started, err := d.lingering.Set(ctx, d.Client, name, name, slices.Compact(resources), func(_, _ object.Object) { d.loop.Wake(name) })
+	started, err := d.lingering.Set(ctx, d.Client, name, object.Query{Namespace: name}, slices.Compact(resources), func(_, _ object.Object) { d.loop.Wake(name) })
 	if started {
 		d.loop.Wake(name)
 	}

@@ -92,7 +92,7 @@ func (a *accountant) measure(ctx context.Context, q *corev1.ResourceQuota) (used
 			sources = append(sources, s.Resource)
 		}
 	}
-	if _, err := a.watches.Set(ctx, a.Client, key, q.Namespace, sources, func(_, _ object.Object) { a.loop.Wake(key) }); err != nil {
+	if _, err := a.watches.Set(ctx, a.Client, key, object.Query{Namespace: q.Namespace}, sources, func(_, _ object.Object) { a.loop.Wake(key) }); err != nil {
 		return nil, next, err
 	}
 	used = corev1.ResourceList{}

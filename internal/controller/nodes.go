@@ -21,3 +21,13 @@ func Toleration(tolerations []corev1.Toleration, taint corev1.Taint) *corev1.Tol
 	}
 	return nil
 }
+
+// NodeCondition returns the node's condition of a type, or the zero value.
+func NodeCondition(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
+	for _, c := range node.Status.Conditions {
+		if c.Type == kind {
+			return c
+		}
+	}
+	return corev1.NodeCondition{}
+}
