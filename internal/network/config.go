@@ -9,7 +9,7 @@
 //   - Every rule lies in the nftables table "inet proa", and comes back if somebody removes it.
 //   - Every link's name starts with "proa".
 //
-// Only this file is built on other systems than Linux.
+// What runs once a cluster, [RunControllers], is built on every system; the rest only on Linux.
 package network
 
 import (
@@ -56,10 +56,11 @@ type Settings struct {
 	// StubDomains names the servers that answer for particular domains.
 	StubDomains map[string][]netip.AddrPort `json:"stubDomains,omitempty"`
 
-	NoProxy   bool `json:"noProxy,omitempty"`
-	NoPolicy  bool `json:"noPolicy,omitempty"`
-	NoDNS     bool `json:"noDNS,omitempty"`
-	NoIngress bool `json:"noIngress,omitempty"`
+	NoProxy        bool `json:"noProxy,omitempty"`
+	NoPolicy       bool `json:"noPolicy,omitempty"`
+	NoDNS          bool `json:"noDNS,omitempty"`
+	NoIngress      bool `json:"noIngress,omitempty"`
+	NoLoadBalancer bool `json:"noLoadBalancer,omitempty"`
 }
 
 // CNI says where CNI plugins and their configuration lie. Empty fields mean the usual places.
@@ -121,8 +122,4 @@ func (r Ranges) Check() error {
 		}
 	}
 	return nil
-}
-
-func contains(prefixes []netip.Prefix, addr netip.Addr) bool {
-	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
 }

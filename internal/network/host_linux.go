@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/proa-project/proa/internal/network/cidr"
 	"github.com/proa-project/proa/internal/network/nft"
 )
 
@@ -55,7 +56,7 @@ func NodeAddresses(given []netip.Addr, linkName string, ranges Ranges) ([]netip.
 			return nil, fmt.Errorf("%s has no %s address for the node: add one, or choose with --node-ip or --interface",
 				cmp.Or(linkName, "this machine"), family.Name("IPv"))
 		}
-		if contains(slices.Concat(ranges.Pods, ranges.Services), addr) {
+		if cidr.Contains(slices.Concat(ranges.Pods, ranges.Services), addr) {
 			return nil, fmt.Errorf("the node's address %s lies in the cluster's pod or Service range (%v, %v): choose other ranges", addr, ranges.Pods, ranges.Services)
 		}
 		addrs = append(addrs, addr)

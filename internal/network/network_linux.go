@@ -17,6 +17,7 @@ import (
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/network/catalog"
+	"github.com/proa-project/proa/internal/network/cidr"
 	"github.com/proa-project/proa/internal/network/dns"
 	"github.com/proa-project/proa/internal/network/nft"
 	"github.com/proa-project/proa/internal/network/policy"
@@ -203,7 +204,7 @@ func (n *Network) prepareDNS(ctx context.Context) (serve func(context.Context) e
 
 // inCluster reports whether an address is a pod's, a node's, or any other of this machine.
 func (n *Network) inCluster(addr netip.Addr) bool {
-	if contains(n.Ranges.Pods, addr) || slices.Contains(n.NodeIPs, addr) {
+	if cidr.Contains(n.Ranges.Pods, addr) || slices.Contains(n.NodeIPs, addr) {
 		return true
 	}
 	n.mu.Lock()

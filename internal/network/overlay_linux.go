@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/proa-project/proa/internal/network/catalog"
+	"github.com/proa-project/proa/internal/network/cidr"
 	"github.com/proa-project/proa/internal/network/nft"
 )
 
@@ -44,7 +44,7 @@ func (n *Network) podCIDRsOf(node *corev1.Node) []netip.Prefix {
 	var cidrs []netip.Prefix
 	for _, pods := range n.Ranges.Pods {
 		for _, text := range node.Spec.PodCIDRs {
-			if p, err := netip.ParsePrefix(text); err == nil && pods.Contains(p.Addr()) && p.Bits() >= pods.Bits() {
+			if p, err := netip.ParsePrefix(text); err == nil && cidr.Covers([]netip.Prefix{pods}, p) {
 				cidrs = append(cidrs, p.Masked())
 			}
 		}
@@ -60,13 +60,7 @@ func (n *Network) nodeChanged(before, after *corev1.Node) {
 	if after != nil {
 		before = after
 		now.podCIDRs = n.podCIDRsOf(after)
-		for _, a := range after.Status.Addresses {
-			for _, addr := range catalog.ParseAddrs(a.Address) {
-				if a.Type == corev1.NodeInternalIP && addr.Is4() == n.NodeIPs[0].Is4() && addr.IsGlobalUnicast() && !now.addr.IsValid() {
-					now.addr = addr
-				}
-			}
-		}
+		now.addr = addressOf(after, corev1.NodeInternalIP, n.NodeIPs[0].Is4())
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -159,10 +153,10 @@ func (n *Network) syncOverlay() error {
 	if err := n.table.Commit(); err != nil {
 		return err
 	}
-	for _, cidr := range own {
+	for _, podCIDR := range own {
 		// Without this, packets for a pod that has gone would leave by the default route.
-		if err := n.links.RouteReplace(&netlink.Route{Dst: ipNet(cidr), Type: unix.RTN_BLACKHOLE, Protocol: routeProtocol}); err != nil {
-			return fmt.Errorf("route %s: %w", cidr, err)
+		if err := n.links.RouteReplace(&netlink.Route{Dst: ipNet(podCIDR), Type: unix.RTN_BLACKHOLE, Protocol: routeProtocol}); err != nil {
+			return fmt.Errorf("route %s: %w", podCIDR, err)
 		}
 	}
 	if len(peers) == 0 || len(own) == 0 {
@@ -179,10 +173,10 @@ func (n *Network) syncOverlay() error {
 		forwarding := neighbour(index, p.addr, hardware)
 		forwarding.Family, forwarding.Flags = unix.AF_BRIDGE, netlink.NTF_SELF
 		neighbours[neighbourKey(forwarding)] = forwarding
-		for _, cidr := range p.podCIDRs {
-			next := neighbour(index, gateway(cidr), hardware)
+		for _, podCIDR := range p.podCIDRs {
+			next := neighbour(index, gateway(podCIDR), hardware)
 			neighbours[neighbourKey(next)] = next
-			route := &netlink.Route{Dst: ipNet(cidr), Gw: next.IP, LinkIndex: index, Flags: unix.RTNH_F_ONLINK, Protocol: routeProtocol}
+			route := &netlink.Route{Dst: ipNet(podCIDR), Gw: next.IP, LinkIndex: index, Flags: unix.RTNH_F_ONLINK, Protocol: routeProtocol}
 			routes[routeKey(route)] = route
 		}
 	}
@@ -233,8 +227,8 @@ func (n *Network) overlay(own []netip.Prefix) (netlink.Link, error) {
 		return nil, err
 	}
 	errs := []error{tuneLink(overlayLink, own)}
-	for _, cidr := range own {
-		errs = append(errs, n.links.AddrAdd(want, hostAddress(gateway(cidr))))
+	for _, podCIDR := range own {
+		errs = append(errs, n.links.AddrAdd(want, hostAddress(gateway(podCIDR))))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err

@@ -49,11 +49,11 @@ func (c *Catalog) Subscribe(changed func(key object.Key, before, after Entry)) {
 func (c *Catalog) Follow(ctx context.Context, api client.Client) error {
 	// Slices come first, so that subscribers hear of each Service once, complete.
 	err := client.EndpointSlices(api).Watch(ctx, object.Query{}, func(before, after *discoveryv1.EndpointSlice) {
-		if before != nil && (after == nil || serviceOf(before) != serviceOf(after)) {
-			c.edit(serviceOf(before), func(e *Entry) { e.Slices = without(e.Slices, before.Name) })
+		if before != nil && (after == nil || ServiceOf(before) != ServiceOf(after)) {
+			c.edit(ServiceOf(before), func(e *Entry) { e.Slices = without(e.Slices, before.Name) })
 		}
 		if after != nil {
-			c.edit(serviceOf(after), func(e *Entry) { e.Slices = append(without(e.Slices, after.Name), after) })
+			c.edit(ServiceOf(after), func(e *Entry) { e.Slices = append(without(e.Slices, after.Name), after) })
 		}
 	})
 	if err != nil {
@@ -67,7 +67,8 @@ func (c *Catalog) Follow(ctx context.Context, api client.Client) error {
 	})
 }
 
-func serviceOf(s *discoveryv1.EndpointSlice) object.Key {
+// ServiceOf names the Service that a slice is for.
+func ServiceOf(s *discoveryv1.EndpointSlice) object.Key {
 	return object.Key{Namespace: s.Namespace, Name: s.Labels[discoveryv1.LabelServiceName]}
 }
 

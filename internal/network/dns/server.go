@@ -10,13 +10,13 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
-	"slices"
 	"sync"
 
 	"github.com/miekg/dns"
 	"golang.org/x/net/netutil"
 
 	"github.com/proa-project/proa/internal/network/catalog"
+	"github.com/proa-project/proa/internal/network/cidr"
 )
 
 const (
@@ -140,7 +140,7 @@ func (s *Server) answer(query *dns.Msg, from netip.Addr) (reply *dns.Msg, rest *
 	for range maxAliases {
 		var part dns.Msg
 		if !s.zone.answer(q, &part) {
-			if q.Qtype == dns.TypePTR && within(s.config.Own, reversed(dns.CanonicalName(q.Name))) {
+			if q.Qtype == dns.TypePTR && cidr.Contains(s.config.Own, reversed(dns.CanonicalName(q.Name))) {
 				reply.Rcode = dns.RcodeNameError
 				return reply, nil
 			}
@@ -155,10 +155,6 @@ func (s *Server) answer(query *dns.Msg, from netip.Addr) (reply *dns.Msg, rest *
 	}
 	reply.Answer, reply.Rcode = nil, dns.RcodeServerFailure
 	return reply, nil
-}
-
-func within(prefixes []netip.Prefix, addr netip.Addr) bool {
-	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 // fit makes the reply no longer than size, and tells a client that uses EDNS that we do too.

@@ -155,22 +155,6 @@ func NeighbourDiscovery() Rule {
 		Rule{&expr.Range{Op: expr.CmpOpEq, Register: register, FromData: []byte{solicitation}, ToData: []byte{advertisement}}})
 }
 
-// Subtract returns the prefixes that make up what is left of p without the holes. A rule holds only
-// so many tests, so a long list of exceptions must become a list of rules.
-func Subtract(p netip.Prefix, holes []netip.Prefix) []netip.Prefix {
-	holes = slices.DeleteFunc(slices.Clone(holes), func(h netip.Prefix) bool { return !h.Overlaps(p) })
-	if len(holes) == 0 {
-		return []netip.Prefix{p}
-	}
-	if slices.ContainsFunc(holes, func(h netip.Prefix) bool { return h.Bits() <= p.Bits() }) {
-		return nil
-	}
-	bytes := p.Addr().AsSlice()
-	bytes[p.Bits()/8] |= 0x80 >> (p.Bits() % 8)
-	upper, _ := netip.AddrFromSlice(bytes)
-	return append(Subtract(netip.PrefixFrom(p.Addr(), p.Bits()+1), holes), Subtract(netip.PrefixFrom(upper, p.Bits()+1), holes)...)
-}
-
 // From matches packets that arrived on a link whose name starts with prefix.
 func From(prefix string) Rule {
 	return meta(expr.MetaKeyIIFNAME, nftables.TypeIFName).Is([]byte(prefix)...)

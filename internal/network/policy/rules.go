@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/proa-project/proa/internal/network/cidr"
 	"github.com/proa-project/proa/internal/network/nft"
 	"github.com/proa-project/proa/internal/network/proxy"
 )
@@ -192,7 +193,7 @@ func (g grant) rules(d direction, f nft.Family) []nft.Rule {
 		return nil
 	}
 	var rules []nft.Rule
-	for _, piece := range nft.Subtract(g.block, g.except) {
+	for _, piece := range cidr.Subtract(g.block, g.except) {
 		rules = append(rules, nft.All(rule, far.Within(piece), nft.Return()))
 	}
 	return rules

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/nftables"
 
+	"github.com/proa-project/proa/internal/network/cidr"
 	"github.com/proa-project/proa/internal/network/nft"
 )
 
@@ -186,7 +187,7 @@ func (l Layout) addRoute(fragment *nft.Fragment, claim *Claim, route Route, outs
 	}
 	fragment.Chains = append(fragment.Chains, nft.Chain{Name: name, Rules: func() (rules []nft.Rule) {
 		if len(sources) > 0 {
-			for _, strangers := range nft.Subtract(netip.PrefixFrom(f.Unspecified(), 0), sources) {
+			for _, strangers := range cidr.Subtract(netip.PrefixFrom(f.Unspecified(), 0), sources) {
 				rules = append(rules, nft.All(f.Only(), f.Source().Within(strangers), nft.Drop()))
 			}
 		}
