@@ -192,6 +192,9 @@ func (s *Server) runControllers() {
 	})
 	if s.options.Workloads {
 		s.Go(func(ctx context.Context) error {
+			return network.RunControllers(ctx, s.Client("system:network-controller", "proa"), s.options.Network, s.options.Log)
+		})
+		s.Go(func(ctx context.Context) error {
 			return scheduler.Run(ctx, scheduler.Config{Client: s.Client(user.KubeScheduler, "kube-scheduler"), Log: s.options.Log, Pack: s.options.Pack})
 		})
 	}
