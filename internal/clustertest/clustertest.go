@@ -32,8 +32,8 @@ type Cluster struct {
 	Log *slog.Logger
 }
 
-// InMemory returns a cluster that is closed when the test ends.
-func InMemory(t testing.TB) *Cluster {
+// InMemory returns a cluster that is closed when the test ends. Any ranges are those of its Services.
+func InMemory(t testing.TB, ranges ...netip.Prefix) *Cluster {
 	t.Helper()
 	s, err := store.Open(context.Background(), store.Config{
 		Log:     store.NewMemoryLog(),
@@ -50,7 +50,9 @@ func InMemory(t testing.TB) *Cluster {
 	})
 	c := &Cluster{API: api.New(s), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
 	c.Client = c.As("admin", user.SystemPrivilegedGroup)
-	ranges := []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}
+	if len(ranges) == 0 {
+		ranges = []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}
+	}
 	c.API.Admit(admission.BuiltIn(s, authorizerfactory.NewAlwaysAllowAuthorizer())...)
 	services.Install(c.API, ranges, c.Log)
 	err = bootstrap.Create(t.Context(), bootstrap.Config{Client: c.Client, ServiceRanges: ranges, Endpoint: netip.MustParseAddrPort("127.0.0.1:6443")})
