@@ -58,6 +58,8 @@ type Options struct {
 	Network network.Settings
 	// Workloads runs the scheduler, and the controllers that make pods and look after nodes.
 	Workloads bool
+	// NoControllers serves the API alone, so that objects stay just as clients wrote them.
+	NoControllers bool
 	// Pack has the scheduler fill nodes rather than spread pods over them.
 	Pack bool
 	// Mutated is [store.Config.Mutated].
@@ -126,8 +128,11 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.bootstrap(ctx); err != nil {
 		return err
 	}
-	s.runControllers()
 	s.Go(func(ctx context.Context) error { return s.serve(ctx, handler) })
+	if s.options.NoControllers {
+		return nil
+	}
+	s.runControllers()
 	return Await(s.Within(ctx), client.ServiceAccounts(s.Admin()), object.Key{Namespace: metav1.NamespaceDefault, Name: "default"},
 		func(*corev1.ServiceAccount) bool { return true })
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -94,7 +95,7 @@ func startPair(ctx context.Context) (both pair, stop func(), err error) {
 		return both, nil, err
 	}
 	stop = func() { _ = proa.Close() }
-	if config, err = proa.RESTConfig(cluster.Administrator); err == nil {
+	if config, err = proa.Config(cluster.Administrator.GetName(), user.SystemPrivilegedGroup); err == nil {
 		both.proa, err = newServer(config)
 	}
 	return both, stop, err
