@@ -1,13 +1,17 @@
 package kinds
 
 import (
+	"context"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/proa-project/proa/internal/object"
 )
@@ -79,4 +83,81 @@ func mapped[From, To any](list []From, f func(From) To) []To {
 		result[i] = f(v)
 	}
 	return result
+}
+
+// markedNameColumn is the name of a class, with a mark if it is the default one.
+func markedNameColumn[T object.Object](isDefault func(T) bool) Column[T] {
+	c := nameColumn[T]()
+	c.Cell = func(o T) any {
+		if isDefault(o) {
+			return o.GetName() + " (default)"
+		}
+		return o.GetName()
+	}
+	return c
+}
+
+// converted declares a version whose objects, of type T, are kept as those of another, of type S.
+func converted[T, S object.Object](served, stored Names, to func(T) S, from func(S) T) *Storage {
+	kind := reflect.TypeFor[T]().Elem().Name()
+	return &Storage{
+		Resource: stored.Resource().GroupResource(),
+		To: func(_ context.Context, o object.Object) (object.Object, error) {
+			result := to(o.(T))
+			result.GetObjectKind().SetGroupVersionKind(stored.Version.WithKind(kind))
+			return result, nil
+		},
+		From: func(_ context.Context, o object.Object) (object.Object, error) {
+			result := from(o.(S))
+			result.GetObjectKind().SetGroupVersionKind(served.Version.WithKind(kind))
+			return result, nil
+		},
+	}
+}
+
+// viewedAs is the table of another version of the same objects.
+func viewedAs[T, S object.Object](t Table[S], to func(T) S) Table[T] {
+	return Table[T]{NoAge: t.NoAge, NoName: t.NoName, Columns: mapped(t.Columns, func(c Column[S]) Column[T] {
+		return Column[T]{c.TableColumnDefinition, func(o T) any { return c.Cell(to(o)) }}
+	})}
+}
+
+// checkUnique refuses the repeats in a list, where key says what may not repeat.
+func checkUnique[T any, K comparable](c Check, list []T, key func(T) K) {
+	var keys seen[K]
+	for i, item := range list {
+		if k := key(item); keys.again(k) {
+			c.Index(i).Duplicate(k)
+		}
+	}
+}
+
+func itself[T any](value T) T { return value }
+
+// checkEach checks the elements of a list.
+func checkEach[T any](c Check, list []T, check func(Check, *T)) {
+	for i := range list {
+		check(c.Index(i), &list[i])
+	}
+}
+
+// addNew records the errors of a library that checks metadata too, without repeating any.
+func (c Check) addNew(errs field.ErrorList) {
+	known := mapped(c.report.Errors, (*field.Error).Error)
+	for _, err := range errs {
+		if !slices.Contains(known, err.Error()) {
+			c.Add(err)
+		}
+	}
+}
+
+func extensionCategories() []string { return []string{"api-extensions"} }
+
+func warnSelectorNodeLabels(c Check, s *metav1.LabelSelector) {
+	for i, e := range s.MatchExpressions {
+		warnNodeLabel(c.At("matchExpressions").Index(i).At("key"), e.Key)
+	}
+	for key := range s.MatchLabels {
+		warnNodeLabel(c.At("matchLabels").Key(key), key)
+	}
 }

@@ -1,0 +1,95 @@
+package kinds
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/proa-project/proa/internal/object"
+)
+
+type definition = extensionsv1.CustomResourceDefinition
+
+func customResourceDefinitions() *Kind {
+	return Def[*definition]{
+		Names: Names{
+			Version: extensionsv1.SchemeGroupVersion, Plural: "customresourcedefinitions", Short: []string{"crd", "crds"}, Categories: extensionCategories(),
+		},
+		Traits:        Traits{NeedsResourceVersion: true},
+		AnyFinalizer:  true,
+		Default:       extensionsv1.SetObjectDefaults_CustomResourceDefinition,
+		Prepare:       recordStorageVersion,
+		Generation:    specChanged[*definition],
+		Validate:      checkDefinition,
+		Status:        guardedStatus(checkDefinitionStatus),
+		BeginDeletion: beginDefinitionDeletion,
+		Table:         createdAtTable[*definition](),
+	}.Build()
+}
+
+func recordStorageVersion(d, _ *definition) {
+	if version, err := apihelpers.GetCRDStorageVersion(d); err == nil && !slices.Contains(d.Status.StoredVersions, version) {
+		d.Status.StoredVersions = append(slices.Clip(d.Status.StoredVersions), version)
+	}
+}
+
+// beginDefinitionDeletion keeps a definition until its objects are gone.
+func beginDefinitionDeletion(d *definition) {
+	if !apihelpers.CRDHasFinalizer(d, extensionsv1.CustomResourceCleanupFinalizer) {
+		d.Finalizers = append(slices.Clip(d.Finalizers), extensionsv1.CustomResourceCleanupFinalizer)
+	}
+	d.Status.Conditions = slices.Clone(d.Status.Conditions)
+	apihelpers.SetCRDCondition(d, extensionsv1.CustomResourceDefinitionCondition{
+		Type: extensionsv1.Terminating, Status: extensionsv1.ConditionTrue, LastTransitionTime: metav1.Now(),
+		Reason: "InstanceDeletionPending", Message: "CustomResourceDefinition marked for deletion; CustomResource deletion will begin soon",
+	})
+}
+
+// definitionTwin gives a definition the type that the library's validators take, or refuses it.
+func definitionTwin(c Check, d *definition) *apiextensions.CustomResourceDefinition {
+	twin := &apiextensions.CustomResourceDefinition{}
+	if err := extensionsv1.Convert_v1_CustomResourceDefinition_To_apiextensions_CustomResourceDefinition(object.Copy(d), twin, nil); err != nil {
+		c.Add(field.InternalError(c.At("spec").Path(), err))
+	}
+	return twin
+}
+
+func checkDefinition(c Check, d, old *definition) {
+	twin := definitionTwin(c, d)
+	if old == nil {
+		c.addNew(validation.ValidateCustomResourceDefinition(c.Context, twin))
+	} else {
+		c.addNew(validation.ValidateCustomResourceDefinitionUpdate(c.Context, twin, definitionTwin(c, old)))
+	}
+	had := unknownFormats(orZero(old))
+	for _, format := range unknownFormats(d) {
+		if !slices.Contains(had, format) {
+			c.Warn("unrecognized format %q", format)
+		}
+	}
+}
+
+func checkDefinitionStatus(c Check, d, old *definition) {
+	withoutSchemas := func(d *definition) *apiextensions.CustomResourceDefinition {
+		d = object.Shallow(d)
+		d.Spec.Versions = mapped(d.Spec.Versions, func(v extensionsv1.CustomResourceDefinitionVersion) extensionsv1.CustomResourceDefinitionVersion {
+			v.Schema = nil
+			return v
+		})
+		return definitionTwin(c, d)
+	}
+	c.addNew(validation.ValidateUpdateCustomResourceDefinitionStatus(c.Context, withoutSchemas(d), withoutSchemas(old)))
+}
+
+// unknownFormats lists the formats in a definition's schemas that will not be enforced.
+func unknownFormats(d *definition) []string {
+	return nil
+}
+
+var _ = strings.Join

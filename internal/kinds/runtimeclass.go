@@ -1,0 +1,45 @@
+package kinds
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+)
+
+type runtimeClass = nodev1.RuntimeClass
+
+func runtimeClasses() *Kind {
+	return Def[*runtimeClass]{
+		Names:    Names{Version: nodev1.SchemeGroupVersion, Plural: "runtimeclasses"},
+		Traits:   Traits{CreateOnUpdate: true, NeedsResourceVersion: true},
+		Validate: checkRuntimeClass,
+		Table: Table[*runtimeClass]{Columns: []Column[*runtimeClass]{
+			textColumn("Handler", "The runtime that runs pods of the class.", func(r *runtimeClass) string { return r.Handler }),
+		}},
+	}.Build()
+}
+
+func checkRuntimeClass(c Check, r, old *runtimeClass) {
+	if old != nil && r.Handler != old.Handler {
+		c.At("handler").Unchanged(r.Handler, old.Handler)
+	} else if c.At("handler").NotEmpty(r.Handler) {
+		c.At("handler").DNSLabel(r.Handler)
+	}
+	if r.Overhead != nil {
+		checkResources(c.At("overhead"), &corev1.ResourceRequirements{Limits: r.Overhead.PodFixed}, nil, checkContainerResourceName)
+	}
+	if r.Scheduling == nil {
+		return
+	}
+	c, s := c.At("scheduling"), r.Scheduling
+	c.At("nodeSelector").Labels(s.NodeSelector)
+	for key := range s.NodeSelector {
+		warnNodeLabel(c.At("nodeSelector"), key)
+	}
+	checkTolerations(c.At("tolerations"), s.Tolerations)
+	var tolerated seen[corev1.Toleration]
+	for i, t := range s.Tolerations {
+		if t.TolerationSeconds = nil; tolerated.again(t) {
+			c.At("tolerations").Index(i).Duplicate(s.Tolerations[i])
+		}
+	}
+}
