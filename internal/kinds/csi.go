@@ -160,8 +160,7 @@ func volumeAttachments() *Kind {
 		Traits: Traits{ReturnDeleted: true, NeedsResourceVersion: true},
 		Default: func(a *volumeAttachment) {
 			if s := a.Spec.Source.InlineVolumeSpec; s != nil {
-				roundUp(s.Capacity)
-				defaultPersistentSource(&s.PersistentVolumeSource)
+				defaultPersistentVolumeSpec(s)
 			}
 		},
 		Validate: checkVolumeAttachment,

@@ -1,15 +1,18 @@
 package kinds
 
 import (
+	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
+	schemavalidation "k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/cel/environment"
+	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/proa-project/proa/internal/object"
 )
@@ -27,7 +30,7 @@ func customResourceDefinitions() *Kind {
 		Prepare:       recordStorageVersion,
 		Generation:    specChanged[*definition],
 		Validate:      checkDefinition,
-		Status:        guardedStatus(checkDefinitionStatus),
+		Status:        &Sub[*definition]{Validate: checkDefinitionStatus},
 		BeginDeletion: beginDefinitionDeletion,
 		Table:         createdAtTable[*definition](),
 	}.Build()
@@ -62,17 +65,15 @@ func definitionTwin(c Check, d *definition) *apiextensions.CustomResourceDefinit
 
 func checkDefinition(c Check, d, old *definition) {
 	twin := definitionTwin(c, d)
+	var known []string
 	if old == nil {
 		c.addNew(validation.ValidateCustomResourceDefinition(c.Context, twin))
 	} else {
-		c.addNew(validation.ValidateCustomResourceDefinitionUpdate(c.Context, twin, definitionTwin(c, old)))
+		oldTwin := definitionTwin(c, old)
+		c.addNew(validation.ValidateCustomResourceDefinitionUpdate(c.Context, twin, oldTwin))
+		known = schemaWarnings(oldTwin)
 	}
-	had := unknownFormats(orZero(old))
-	for _, format := range unknownFormats(d) {
-		if !slices.Contains(had, format) {
-			c.Warn("unrecognized format %q", format)
-		}
-	}
+	c.Warnings(slices.DeleteFunc(schemaWarnings(twin), func(text string) bool { return slices.Contains(known, text) }))
 }
 
 func checkDefinitionStatus(c Check, d, old *definition) {
@@ -87,9 +88,20 @@ func checkDefinitionStatus(c Check, d, old *definition) {
 	c.addNew(validation.ValidateUpdateCustomResourceDefinitionStatus(c.Context, withoutSchemas(d), withoutSchemas(old)))
 }
 
-// unknownFormats lists the formats in a definition's schemas that will not be enforced.
-func unknownFormats(d *definition) []string {
-	return nil
+// schemaWarnings names what a definition's schemas ask for and will not get.
+func schemaWarnings(d *apiextensions.CustomResourceDefinition) (warnings []string) {
+	validation.HasSchemaWith(&d.Spec, func(s *apiextensions.JSONSchemaProps) bool {
+		if s.Format != "" {
+			alone := &spec.Schema{SchemaProps: spec.SchemaProps{Format: s.Format, Type: []string{s.Type}}}
+			for _, format := range schemavalidation.GetUnrecognizedFormats(alone, environment.DefaultCompatibilityVersion()) {
+				warnings = append(warnings, fmt.Sprintf("unrecognized format %q", format))
+			}
+		}
+		if item := orZero(orZero(s.Items).Schema).Type; *orZero(s.XListType) == "set" && (item == "object" || item == "array") {
+			warnings = append(warnings,
+				fmt.Sprintf("x-kubernetes-list-type: set for items of type %q is not supported by server-side apply or CEL validation rules", item))
+		}
+		return false
+	})
+	return warnings
 }
-
-var _ = strings.Join

@@ -19,7 +19,9 @@ func ingressClasses() *Kind {
 		Generation: specChanged[*ingressClass],
 		Validate:   checkIngressClass,
 		Table: Table[*ingressClass]{NoName: true, Columns: []Column[*ingressClass]{
-			markedNameColumn(func(class *ingressClass) bool { return class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true" }),
+			markedNameColumn(func(class *ingressClass) bool {
+				return class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
+			}),
 			textColumn("Controller", "The controller that serves the class.", func(class *ingressClass) string { return class.Spec.Controller }),
 			textColumn("Parameters", "The object that configures that controller.", func(class *ingressClass) string {
 				p := class.Spec.Parameters
