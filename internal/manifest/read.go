@@ -39,7 +39,10 @@ func ReadText(path string) ([]byte, error) {
 
 // Read returns the objects in files, and in the manifests directly within folders, in order.
 // Empty documents are passed over, and a List stands for its items.
-func Read(paths ...string) ([]Manifest, error) {
+func Read(paths ...string) ([]Manifest, error) { return ReadKinds(nil, paths...) }
+
+// ReadKinds is [Read] for objects of some kinds. It passes over all else, such as a kustomization.
+func ReadKinds(kinds []string, paths ...string) ([]Manifest, error) {
 	var all []Manifest
 	for _, path := range paths {
 		files, err := filesAt(path)
@@ -47,7 +50,7 @@ func Read(paths ...string) ([]Manifest, error) {
 			return nil, err
 		}
 		for _, file := range files {
-			manifests, err := readFile(file)
+			manifests, err := readFile(file, kinds)
 			if err != nil {
 				return nil, fmt.Errorf("read %s: %w", file, err)
 			}
@@ -74,7 +77,7 @@ func filesAt(path string) ([]string, error) {
 	return files, err
 }
 
-func readFile(file string) ([]Manifest, error) {
+func readFile(file string, kinds []string) ([]Manifest, error) {
 	text, err := ReadText(file)
 	if err != nil {
 		return nil, err
@@ -82,6 +85,9 @@ func readFile(file string) ([]Manifest, error) {
 	var manifests []Manifest
 	add := func(o runtime.Object) error {
 		m := Manifest{o.(*unstructured.Unstructured), file}
+		if kinds != nil && !slices.Contains(kinds, m.GetKind()) {
+			return nil
+		}
 		if m.GetAPIVersion() == "" || m.GetKind() == "" || m.GetName() == "" {
 			return errors.New("an object needs apiVersion, kind and metadata.name")
 		}
