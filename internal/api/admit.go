@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/audit"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/proa-project/proa/internal/object"
@@ -56,6 +57,7 @@ func (a *API) approve(ctx context.Context, req *Request, op admission.Operation,
 }
 
 func (a *API) runMutators(ctx context.Context, attributes admission.Attributes) error {
+	defer auditAnnotations(ctx, attributes)
 	for again := attributes.GetReinvocationContext(); ; again.SetIsReinvoke() {
 		for _, p := range a.mutators {
 			if p.Handles(attributes.GetOperation()) {
@@ -72,6 +74,7 @@ func (a *API) runMutators(ctx context.Context, attributes admission.Attributes) 
 }
 
 func (a *API) runValidators(ctx context.Context, attributes admission.Attributes) error {
+	defer auditAnnotations(ctx, attributes)
 	for _, p := range a.validators {
 		if p.Handles(attributes.GetOperation()) {
 			if err := p.Validate(ctx, attributes, scheme{a}); err != nil {
@@ -80,6 +83,15 @@ func (a *API) runValidators(ctx context.Context, attributes admission.Attributes
 		}
 	}
 	return nil
+}
+
+// auditAnnotations puts what the plugins have noted in the request's audit event, if it has one.
+// The library shows those notes only to its own decorator, so that is run around nothing.
+func auditAnnotations(ctx context.Context, attributes admission.Attributes) {
+	if audit.AuditContextFrom(ctx) != nil {
+		nothing := admission.NewChainHandler(admission.NewHandler(attributes.GetOperation()))
+		_ = admission.WithAudit(nothing).(admission.ValidationInterface).Validate(ctx, attributes, nil)
+	}
 }
 
 func (a *API) attributes(req *Request, op admission.Operation, o, old object.Object) admission.Attributes {

@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"cmp"
+	"net/http"
 	"slices"
 
 	discoveryv2 "k8s.io/api/apidiscovery/v2"
@@ -9,121 +10,146 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
 
+	"github.com/proa-project/proa/internal/apiserver/aggregator"
+	"github.com/proa-project/proa/internal/apiserver/openapi"
 	"github.com/proa-project/proa/internal/kinds"
 )
 
-// priority places a version in discovery. Where a name such as "events" is in two groups, clients
-// take the first.
-type priority struct{ group, version int32 }
-
-func priorityOf(gv schema.GroupVersion) priority {
-	p, builtIn := builtInPriorities[gv.Group]
-	switch {
-	case !builtIn:
-		return priority{1000, 100}
-	case gv.Version == "v2":
-		p.version *= 2
+// builtInPriorities are Kubernetes' own.
+func builtInPriorities() map[schema.GroupVersion]aggregator.Priority {
+	groups := map[string]int32{
+		"": 18000, "apiregistration.k8s.io": 18000, "apps": 17800, "events.k8s.io": 17750, "authentication.k8s.io": 17700,
+		"authorization.k8s.io": 17600, "autoscaling": 17500, "batch": 17400, "certificates.k8s.io": 17300, "networking.k8s.io": 17200,
+		"policy": 17100, "rbac.authorization.k8s.io": 17000, "storage.k8s.io": 16800, "admissionregistration.k8s.io": 16700,
+		"apiextensions.k8s.io": 16700, "scheduling.k8s.io": 16600, "coordination.k8s.io": 16500, "node.k8s.io": 16300,
+		"discovery.k8s.io": 16200, "resource.k8s.io": 16200, "flowcontrol.apiserver.k8s.io": 16100, "storagemigration.k8s.io": 15800,
 	}
-	return p
-}
-
-var builtInPriorities = map[string]priority{
-	"": {18000, 1}, "apiregistration.k8s.io": {18000, 15}, "apps": {17800, 15}, "events.k8s.io": {17750, 15},
-	"authentication.k8s.io": {17700, 15}, "authorization.k8s.io": {17600, 15}, "autoscaling": {17500, 15},
-	"batch": {17400, 15}, "certificates.k8s.io": {17300, 15}, "networking.k8s.io": {17200, 15}, "policy": {17100, 15},
-	"rbac.authorization.k8s.io": {17000, 15}, "storage.k8s.io": {16800, 15}, "admissionregistration.k8s.io": {16700, 15},
-	"apiextensions.k8s.io": {16700, 15}, "scheduling.k8s.io": {16600, 15}, "coordination.k8s.io": {16500, 15},
-	"node.k8s.io": {16300, 15}, "discovery.k8s.io": {16200, 15}, "resource.k8s.io": {16200, 21},
-	"flowcontrol.apiserver.k8s.io": {16100, 21}, "storagemigration.k8s.io": {15800, 15},
+	versions := map[string]int32{"v1": 1, "autoscaling/v2": 30, "resource.k8s.io/v1": 21, "flowcontrol.apiserver.k8s.io/v1": 21}
+	priorities := map[schema.GroupVersion]aggregator.Priority{}
+	for _, k := range kinds.BuiltIn() {
+		priorities[k.Version] = aggregator.Priority{Group: groups[k.Version.Group], Version: cmp.Or(versions[k.Version.String()], 15)}
+	}
+	return priorities
 }
 
 // catalog is all that is being served at one moment, in the order of discovery. It never changes.
 type catalog struct {
 	generation uint64
+	remotes    *aggregator.Remotes
 	versions   []*servedVersion
 }
 
+// servedVersion is served from the store, unless it has a remote or a handler.
 type servedVersion struct {
-	schema.GroupVersion
-	priority  priority
+	openapi.Group
+	priority  aggregator.Priority
 	discovery discoveryv2.APIVersionDiscovery
-	kinds     []*kinds.Kind
+	remote    *aggregator.Remote
+	handler   http.Handler
 }
 
-func (v *servedVersion) path() string {
-	if v.Group == "" {
-		return "api/" + v.Version
-	}
-	return "apis/" + v.String()
-}
+func (v *servedVersion) group() string { return v.GroupVersion.Group }
 
-func (c *catalog) version(gv schema.GroupVersion) *servedVersion {
-	if i := slices.IndexFunc(c.versions, func(v *servedVersion) bool { return v.GroupVersion == gv }); i >= 0 {
+func (c *catalog) find(is func(*servedVersion) bool) *servedVersion {
+	if i := slices.IndexFunc(c.versions, is); i >= 0 {
 		return c.versions[i]
 	}
 	return nil
 }
 
+func (c *catalog) version(gv schema.GroupVersion) *servedVersion {
+	return c.find(func(v *servedVersion) bool { return v.GroupVersion == gv })
+}
+
+// at finds a version by its path.
+func (c *catalog) at(path string) *servedVersion {
+	return c.find(func(v *servedVersion) bool { return v.Path() == path })
+}
+
+func (c *catalog) add(gv schema.GroupVersion, priority aggregator.Priority) *servedVersion {
+	v := &servedVersion{Group: openapi.Group{GroupVersion: gv}, priority: priority}
+	v.discovery.Version, v.discovery.Freshness = gv.Version, discoveryv2.DiscoveryFreshnessCurrent
+	c.versions = append(c.versions, v)
+	return v
+}
+
+// currentCatalog gives a version to the first that claims it: an APIService, the kinds, a [LocalAPI].
 func (s *Server) currentCatalog() *catalog {
-	generation := s.api.Kinds().Generation() // first, so that a catalog is never older than it claims
-	if c := s.catalog.Load(); c != nil && c.generation == generation {
+	generation, remotes := s.api.Kinds().Generation(), s.aggregator.Remotes() // first, so that a catalog is never older than it claims
+	if c := s.catalog.Load(); c != nil && c.generation == generation && c.remotes == remotes {
 		return c
 	}
-	c := &catalog{generation: generation}
-	for _, k := range s.api.Kinds().All() {
+	c := &catalog{generation: generation, remotes: remotes}
+	for gv, remote := range *remotes {
+		v := c.add(gv, remote.Priority)
+		if v.remote, v.discovery.Resources = remote, remote.Resources; !remote.Available {
+			v.discovery.Freshness = discoveryv2.DiscoveryFreshnessStale
+		}
+	}
+	for _, k := range slices.SortedFunc(slices.Values(s.api.Kinds().All()), func(a, b *kinds.Kind) int { return cmp.Compare(a.Plural, b.Plural) }) {
 		v := c.version(k.Version)
 		if v == nil {
-			v = &servedVersion{GroupVersion: k.Version, priority: priorityOf(k.Version)}
-			v.discovery.Version, v.discovery.Freshness = v.Version, discoveryv2.DiscoveryFreshnessCurrent
-			c.versions = append(c.versions, v)
+			v = c.add(k.Version, cmp.Or(s.aggregator.BuiltIn[k.Version], aggregator.CustomPriority()))
 		}
-		v.kinds = append(v.kinds, k)
+		if v.remote == nil {
+			r := s.describeKind(k)
+			v.Resources, v.discovery.Resources = append(v.Resources, r), append(v.discovery.Resources, discoveryOf(r))
+		}
 	}
-	for _, v := range c.versions {
-		slices.SortFunc(v.kinds, func(a, b *kinds.Kind) int { return cmp.Compare(a.Plural, b.Plural) })
-		for _, k := range v.kinds {
-			v.discovery.Resources = append(v.discovery.Resources, s.discoveryOf(k))
+	for _, local := range s.localAPIs {
+		if c.version(local.Version) == nil {
+			v := c.add(local.Version, aggregator.Priority{Group: 100, Version: 100})
+			v.handler, v.discovery.Resources = local.Handler, local.discovery
 		}
 	}
 	c.sort()
 	s.catalog.Store(c)
+	s.documents.forget(c)
 	return c
 }
 
 func (c *catalog) sort() {
 	highest := map[string]int32{}
 	for _, v := range c.versions {
-		highest[v.Group] = max(highest[v.Group], v.priority.group)
+		highest[v.group()] = max(highest[v.group()], v.priority.Group)
 	}
 	slices.SortFunc(c.versions, func(a, b *servedVersion) int {
-		if a.Group != b.Group {
-			return cmp.Or(cmp.Compare(highest[b.Group], highest[a.Group]), cmp.Compare(a.Group, b.Group))
+		if a.group() != b.group() {
+			return cmp.Or(cmp.Compare(highest[b.group()], highest[a.group()]), cmp.Compare(a.group(), b.group()))
 		}
-		return cmp.Or(cmp.Compare(b.priority.version, a.priority.version), version.CompareKubeAwareVersionStrings(b.Version, a.Version))
+		return cmp.Or(cmp.Compare(b.priority.Version, a.priority.Version), version.CompareKubeAwareVersionStrings(b.Version, a.Version))
 	})
 }
 
-func (s *Server) discoveryOf(k *kinds.Kind) discoveryv2.APIResourceDiscovery {
+func (s *Server) describeKind(k *kinds.Kind) openapi.Resource {
+	r := openapi.Resource{Kind: k, Verbs: verbsOf(k)}
+	for _, sub := range s.api.Subresources(k) {
+		r.Subresources = append(r.Subresources, openapi.Subresource{Name: sub.Name, Verbs: sub.Verbs, Body: sub.Kind})
+	}
+	for _, c := range connectorsOf(k) {
+		r.Subresources = append(r.Subresources, openapi.Subresource{Name: c.name, Verbs: c.verbs, Options: c.options})
+	}
+	slices.SortFunc(r.Subresources, func(a, b openapi.Subresource) int { return cmp.Compare(a.Name, b.Name) })
+	return r
+}
+
+func discoveryOf(r openapi.Resource) discoveryv2.APIResourceDiscovery {
 	// A built-in kind names its group and version only if they are not its resource's.
-	responseKind := func(body *kinds.Kind) *metav1.GroupVersionKind {
-		if body.Version == k.Version && k.Custom == nil {
+	responseKind := func(body *kinds.Names) *metav1.GroupVersionKind {
+		if body.Version == r.Version && r.Custom == nil {
 			return &metav1.GroupVersionKind{Kind: body.Kind}
 		}
 		return new(metav1.GroupVersionKind(body.GroupVersionKind()))
 	}
-	r := discoveryv2.APIResourceDiscovery{
-		Resource: k.Plural, ResponseKind: responseKind(k), Scope: discoveryv2.ScopeCluster, SingularResource: k.Singular,
-		Verbs: verbsOf(k), ShortNames: k.Short, Categories: k.Categories,
+	d := discoveryv2.APIResourceDiscovery{
+		Resource: r.Plural, ResponseKind: responseKind(&r.Names), Scope: discoveryv2.ScopeCluster, SingularResource: r.Singular,
+		Verbs: r.Verbs, ShortNames: r.Short, Categories: r.Categories,
 	}
-	if k.Namespaced {
-		r.Scope = discoveryv2.ScopeNamespace
+	if r.Namespaced {
+		d.Scope = discoveryv2.ScopeNamespace
 	}
-	for _, sub := range s.api.Subresources(k) {
-		r.Subresources = append(r.Subresources, discoveryv2.APISubresourceDiscovery{Subresource: sub.Name, ResponseKind: responseKind(sub.Kind), Verbs: sub.Verbs})
+	for _, sub := range r.Subresources {
+		d.Subresources = append(d.Subresources, discoveryv2.APISubresourceDiscovery{Subresource: sub.Name, ResponseKind: responseKind(sub.NamesIn(r.Kind)), Verbs: sub.Verbs})
 	}
-	for _, c := range connectorsOf(k) {
-		r.Subresources = append(r.Subresources, discoveryv2.APISubresourceDiscovery{Subresource: c.name, ResponseKind: &metav1.GroupVersionKind{Kind: c.kind}, Verbs: c.verbs})
-	}
-	slices.SortFunc(r.Subresources, func(a, b discoveryv2.APISubresourceDiscovery) int { return cmp.Compare(a.Subresource, b.Subresource) })
-	return r
+	return d
 }

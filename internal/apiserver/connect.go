@@ -28,9 +28,10 @@ import (
 
 // connector is a subresource that is a stream to somewhere else, rather than an object.
 type connector struct {
-	name, kind string
-	verbs      []string
-	serve      func(*exchange) error
+	name    string
+	options runtime.Object // only its type is used
+	verbs   []string
+	serve   func(*exchange) error
 }
 
 func connectorsOf(k *kinds.Kind) []connector {
@@ -52,14 +53,14 @@ var (
 	upgradeVerbs  = []string{"create", "get"}
 	proxyVerbs    = []string{"create", "delete", "get", "patch", "update"}
 	podConnectors = []connector{
-		{"attach", "PodAttachOptions", upgradeVerbs, (*exchange).attach},
-		{"exec", "PodExecOptions", upgradeVerbs, (*exchange).exec},
-		{"log", "Pod", []string{"get"}, (*exchange).log},
-		{"portforward", "PodPortForwardOptions", upgradeVerbs, (*exchange).portForward},
-		{"proxy", "PodProxyOptions", proxyVerbs, (*exchange).proxyToPod},
+		{"attach", &corev1.PodAttachOptions{}, upgradeVerbs, (*exchange).attach},
+		{"exec", &corev1.PodExecOptions{}, upgradeVerbs, (*exchange).exec},
+		{"log", &corev1.PodLogOptions{}, []string{"get"}, (*exchange).log},
+		{"portforward", &corev1.PodPortForwardOptions{}, upgradeVerbs, (*exchange).portForward},
+		{"proxy", &corev1.PodProxyOptions{}, proxyVerbs, (*exchange).proxyToPod},
 	}
-	serviceConnectors = []connector{{"proxy", "ServiceProxyOptions", proxyVerbs, (*exchange).proxyToService}}
-	nodeConnectors    = []connector{{"proxy", "NodeProxyOptions", proxyVerbs, (*exchange).proxyToNode}}
+	serviceConnectors = []connector{{"proxy", &corev1.ServiceProxyOptions{}, proxyVerbs, (*exchange).proxyToService}}
+	nodeConnectors    = []connector{{"proxy", &corev1.NodeProxyOptions{}, proxyVerbs, (*exchange).proxyToNode}}
 )
 
 func (x *exchange) connect(c connector) error {

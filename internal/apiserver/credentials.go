@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/url"
@@ -65,6 +66,9 @@ func (x *exchange) authenticate() error {
 			refusal = err
 		}
 	}
+	if allows := x.config.AllowsAnonymous; refusal == nil && allows != nil && !allows(x.r.URL.Path) {
+		refusal = errors.New("anonymous requests are switched off")
+	}
 	if refusal != nil {
 		x.config.Log.Debug("refused a request's credentials", "from", x.r.RemoteAddr, "error", refusal)
 		return apierrors.NewUnauthorized("Unauthorized")
@@ -114,6 +118,7 @@ func (x *exchange) impersonate() error {
 	who, err := x.config.Auth.Impersonate(x.r.Context(), x.attributes, wanted)
 	if err == nil {
 		x.attributes.User = who
+		x.audit.Impersonating(who)
 	}
 	return err
 }
@@ -146,7 +151,8 @@ func (x *exchange) describe() {
 }
 
 func (x *exchange) authorize(attributes *authorizer.AttributesRecord) error {
-	_, err := x.config.Auth.Require(x.r.Context(), attributes)
+	reason, err := x.config.Auth.Require(x.r.Context(), attributes)
+	x.audit.Authorized(err == nil, reason)
 	return err
 }
 

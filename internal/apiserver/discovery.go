@@ -62,11 +62,11 @@ func discoveryType(kind string) metav1.TypeMeta { return metav1.TypeMeta{Kind: k
 // groups returns the core group alone, or all the others.
 func (c *catalog) groups(core bool) (groups []discoveryv2.APIGroupDiscovery) {
 	for _, v := range c.versions {
-		if (v.Group == "") != core {
+		if (v.group() == "") != core {
 			continue
 		}
-		if len(groups) == 0 || groups[len(groups)-1].Name != v.Group {
-			groups = append(groups, discoveryv2.APIGroupDiscovery{ObjectMeta: metav1.ObjectMeta{Name: v.Group}})
+		if len(groups) == 0 || groups[len(groups)-1].Name != v.group() {
+			groups = append(groups, discoveryv2.APIGroupDiscovery{ObjectMeta: metav1.ObjectMeta{Name: v.group()}})
 		}
 		last := &groups[len(groups)-1]
 		last.Versions = append(last.Versions, v.discovery)
@@ -117,7 +117,7 @@ func legacyGroup(g *discoveryv2.APIGroupDiscovery) metav1.APIGroup {
 func (v *servedVersion) resourceList() *metav1.APIResourceList {
 	list := &metav1.APIResourceList{TypeMeta: discoveryType("APIResourceList"), GroupVersion: v.String()}
 	add := func(r metav1.APIResource, kind *metav1.GroupVersionKind) {
-		if r.Kind = kind.Kind; kind.Group != v.Group || kind.Version != v.Version {
+		if r.Kind = kind.Kind; kind.Group != v.group() || kind.Version != v.Version {
 			r.Group, r.Version = kind.Group, kind.Version
 		}
 		list.APIResources = append(list.APIResources, r)
@@ -140,8 +140,8 @@ func (x *exchange) serveIndex() error {
 		"/openapi/v2", "/openapi/v3", "/openid/v1/jwks", "/readyz", "/version",
 	}
 	for _, v := range x.currentCatalog().versions {
-		if paths = append(paths, "/"+v.path()); v.Group != "" {
-			paths = append(paths, "/apis/"+v.Group)
+		if paths = append(paths, "/"+v.Path()); v.group() != "" {
+			paths = append(paths, "/apis/"+v.group())
 		}
 	}
 	slices.Sort(paths)

@@ -163,6 +163,7 @@ func (x *exchange) reply(code int, e encoded) error {
 }
 
 func (x *exchange) replyValue(code int, v message) error {
+	x.audit.Answered(v)
 	e, err := x.format.encodeValue(v)
 	if err != nil {
 		return err
@@ -171,6 +172,7 @@ func (x *exchange) replyValue(code int, v message) error {
 }
 
 func (x *exchange) replyItem(code int, k *kinds.Kind, item api.Item) error {
+	x.audit.Answered(item.Object)
 	e, err := x.format.encodeAlone(k, item, k.Columns)
 	if err != nil {
 		return err
@@ -179,6 +181,7 @@ func (x *exchange) replyItem(code int, k *kinds.Kind, item api.Item) error {
 }
 
 func (x *exchange) replyList(k *kinds.Kind, list *api.List) error {
+	x.auditList(k, list)
 	t := metav1.TypeMeta{Kind: k.ListKind, APIVersion: k.Version.String()}
 	if x.format.view != "" {
 		t = metav1.TypeMeta{Kind: x.format.view, APIVersion: x.format.viewVersion}

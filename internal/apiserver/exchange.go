@@ -14,13 +14,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	auditapi "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/proa-project/proa/internal/api"
+	"github.com/proa-project/proa/internal/apiserver/auditlog"
+	"github.com/proa-project/proa/internal/apiserver/fairness"
 	"github.com/proa-project/proa/internal/store"
 )
 
@@ -45,7 +49,11 @@ type exchange struct {
 	values     url.Values
 	code       int
 
-	stall *time.Timer
+	received time.Time
+	seat     *fairness.Class
+	inFlight prometheus.Gauge
+	audit    *auditlog.Entry
+	stall    *time.Timer
 
 	mu          sync.Mutex // guards the rest
 	blocked     bool
@@ -74,14 +82,20 @@ func (x *exchange) Flush()                      { _ = http.NewResponseController
 
 func (x *exchange) WriteHeader(code int) {
 	if x.code == 0 && code >= http.StatusOK {
-		x.code = code
+		x.started(code)
 	}
 	x.w.WriteHeader(code)
 }
 
+func (x *exchange) started(code int) {
+	if x.code = code; x.audit != nil && x.longRunning() {
+		x.audit.Stage(auditapi.StageResponseStarted, code)
+	}
+}
+
 func (x *exchange) Write(p []byte) (int, error) {
 	if x.code == 0 {
-		x.code = http.StatusOK
+		x.started(http.StatusOK)
 	}
 	return x.w.Write(p)
 }
@@ -89,7 +103,7 @@ func (x *exchange) Write(p []byte) (int, error) {
 func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(x.w).Hijack()
 	if err == nil {
-		x.code = http.StatusSwitchingProtocols
+		x.started(http.StatusSwitchingProtocols)
 	}
 	return conn, buffered, err
 }

@@ -190,12 +190,14 @@ func (x *exchange) write(k *kinds.Kind, verb string) error {
 
 func (x *exchange) store(ctx context.Context, verb string, body []byte) (item api.Item, created bool, err error) {
 	if verb == "patch" {
+		x.audit.ReceivedPatch(body)
 		return x.api.Patch(ctx, &x.req, types.PatchType(x.mediaType()), body)
 	}
 	o, err := x.api.Decode(ctx, &x.req, cmp.Or(x.mediaType(), asJSON.contentType()), body)
 	if err != nil {
 		return item, false, err
 	}
+	x.audit.Received(o, x.req.Kind.Resource())
 	if verb == "update" {
 		return x.api.Update(ctx, &x.req, o)
 	}
@@ -208,6 +210,7 @@ func (x *exchange) delete(ctx context.Context, k *kinds.Kind, body []byte) error
 	if err != nil {
 		return err
 	}
+	x.req.DryRun = len(options.DryRun) > 0
 	if x.req.Key.Name == "" {
 		selection, err := x.listOptions()
 		if err != nil {

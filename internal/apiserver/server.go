@@ -9,6 +9,7 @@ package apiserver
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,7 +18,9 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
+	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
@@ -25,14 +28,21 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/proa-project/proa/internal/api"
+	"github.com/proa-project/proa/internal/apiserver/aggregator"
+	"github.com/proa-project/proa/internal/apiserver/auditlog"
+	"github.com/proa-project/proa/internal/apiserver/fairness"
 	"github.com/proa-project/proa/internal/auth"
+	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/controller"
 )
 
-// Config is what a server is made of. API, Auth and Log are required.
+// Config is what a server is made of. API, Auth, Client and Log are required.
 type Config struct {
 	API  *api.API
 	Auth *auth.Auth
-	Log  *slog.Logger
+	// Client writes the objects that the server keeps: APIServices, and those of priority and fairness.
+	Client client.Client
+	Log    *slog.Logger
 	// Release is the N of the version v1.37.2+proa.N.
 	Release string
 	// Address is the host and port at which clients reach this server.
@@ -44,18 +54,32 @@ type Config struct {
 	DialNode func(ctx context.Context, node string) (net.Conn, error)
 	// Dial reaches the addresses of pods and nodes.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// ProxyCertificate is what this server shows to those that APIServices name.
+	ProxyCertificate func() (*tls.Certificate, error)
+
+	// AllowsAnonymous says which paths take requests without credentials. If it is nil, all do.
+	AllowsAnonymous func(path string) bool
+	Audit           *auditlog.Log
+	// Metrics is served at /metrics, with the server's own added.
+	Metrics *prometheus.Registry
 }
 
-// Server is an http.Handler. Give [Server.ConnContext] to the http.Server too.
+// Server is an http.Handler. Give [Server.ConnContext] to the http.Server too, and call [Server.Run].
 type Server struct {
-	config Config
-	api    *api.API
-	routes request.RequestInfoFactory
-	bearer []authenticator.Request
-	mounts []mount
+	config    Config
+	api       *api.API
+	routes    request.RequestInfoFactory
+	bearer    []authenticator.Request
+	mounts    []mount
+	localAPIs []LocalAPI
+
+	aggregator *aggregator.Aggregator
+	gate       *fairness.Gate
+	metrics    *metrics
 
 	toNodes, toPods *http.Transport
 	catalog         atomic.Pointer[catalog]
+	documents       documents
 }
 
 type mount struct {
@@ -77,7 +101,16 @@ func New(config Config) *Server {
 			return nil, fmt.Errorf("node %s is not connected to this server", node)
 		}
 	}
+	if config.Metrics == nil {
+		config.Metrics = prometheus.NewRegistry()
+	}
 	return &Server{
+		aggregator: aggregator.New(aggregator.Config{
+			Client: config.Client, Log: config.Log, BuiltIn: builtInPriorities(),
+			Resolve: ServiceResolver{config.API.Store()}.ResolveEndpoint, Dial: config.Dial, Certificate: config.ProxyCertificate,
+		}),
+		gate:    fairness.New(config.API.Store(), fairness.DefaultSeats),
+		metrics: newMetrics(config.Metrics),
 		config:  config,
 		api:     config.API,
 		routes:  request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
@@ -85,6 +118,11 @@ func New(config Config) *Server {
 		toNodes: nodeTransport(config.DialNode),
 		toPods:  podTransport(config.Dial),
 	}
+}
+
+// Run looks after the APIServices and the objects of priority and fairness, until ctx ends.
+func (s *Server) Run(ctx context.Context) error {
+	return controller.Together(ctx, s.aggregator.Run, func(ctx context.Context) error { return fairness.Maintain(ctx, s.config.Client, s.config.Log) })
 }
 
 // Handle mounts a handler, before serving begins, for every caller who has credentials. It finds
@@ -100,7 +138,8 @@ func (s *Server) HandleOpen(path string, h http.Handler) {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := &exchange{Server: s, w: w, r: r}
+	x := &exchange{Server: s, w: w, r: r, received: time.Now()}
+	defer x.account()
 	defer x.finish()
 	if err := x.serve(); err != nil {
 		x.fail(err)
@@ -117,14 +156,23 @@ func (x *exchange) serve() (err error) {
 		return apierrors.NewBadRequest(err.Error())
 	}
 	x.describe()
-	if err := x.authenticate(); err != nil {
+	err = x.authenticate()
+	if x.beginAudit(); err != nil {
 		return err
 	}
 	if err := x.impersonate(); err != nil {
 		return err
 	}
+	if err := x.takeSeat(); err != nil {
+		return err
+	}
 	if err := x.authorize(&x.attributes); err != nil {
 		return err
+	}
+	x.inFlight = x.metrics.gaugeOf(x)
+	x.inFlight.Inc()
+	if v := x.extension(); v != nil {
+		return x.serveExtension(v)
 	}
 	if x.info.IsResourceRequest {
 		return x.serveResource()
@@ -157,6 +205,10 @@ func (x *exchange) servePath() error {
 		return x.serveDiscovery(first == "api", rest)
 	case first == "healthz" || first == "livez" || first == "readyz":
 		return x.serveHealth(first, rest)
+	case first == "openapi":
+		return x.serveOpenAPI(rest)
+	case path == "metrics":
+		return x.serveMetrics()
 	case path == "version":
 		return x.replyJSON(x.version())
 	case path == ".well-known/openid-configuration":

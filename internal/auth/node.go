@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/proa-project/proa/internal/object"
+	"github.com/proa-project/proa/internal/pods"
 	"github.com/proa-project/proa/internal/store"
 )
 
@@ -44,29 +45,29 @@ func (n nodeAccess) allows(r authorizer.Attributes) (allowed bool, reason string
 	if r.GetSubresource() != "" {
 		resource += "/" + r.GetSubresource()
 	}
-	// usedBy allows a named object that one of the node's pods in its namespace uses.
-	usedBy := func(uses func(*corev1.Pod, string) bool) bool {
-		return name != "" && namespace != "" && n.anyPod(namespace, func(pod *corev1.Pod) bool { return uses(pod, name) })
+	// used allows a named object that one of the node's pods in its namespace uses.
+	used := func() bool {
+		return name != "" && namespace != "" && n.anyPod(namespace, func(pod *corev1.Pod) bool { return pods.Uses(pod, r.GetResource(), name) })
 	}
 
 	switch resource {
 	case "secrets":
-		allowed = r.IsReadOnly() && (usedBy(podUsesSecret) || name != "" && namespace != "" &&
+		allowed = r.IsReadOnly() && (used() || name != "" && namespace != "" &&
 			n.anyVolume(func(pv *corev1.PersistentVolume) bool { return volumeUsesSecret(pv, namespace, name) }))
 	case "configmaps":
-		allowed = r.IsReadOnly() && usedBy(podUsesConfigMap)
+		allowed = r.IsReadOnly() && used()
 	case "persistentvolumeclaims":
-		allowed = r.IsReadOnly() && usedBy(podUsesClaim)
+		allowed = r.IsReadOnly() && used()
 	case "persistentvolumeclaims/status":
-		allowed = verbIs("update", "patch") && usedBy(podUsesClaim)
+		allowed = verbIs("update", "patch") && used()
 	case "persistentvolumes":
 		allowed = r.IsReadOnly() && n.anyVolume(func(pv *corev1.PersistentVolume) bool { return pv.Name == name })
 	case "resourceclaims.resource.k8s.io":
-		allowed = r.IsReadOnly() && usedBy(podUsesResourceClaim)
+		allowed = r.IsReadOnly() && used()
 	case "serviceaccounts":
-		allowed = verbIs("get") && usedBy(podRunsAs)
+		allowed = verbIs("get") && used()
 	case "serviceaccounts/token":
-		allowed = verbIs("create") && usedBy(podRunsAs)
+		allowed = verbIs("create") && used()
 	case "volumeattachments.storage.k8s.io":
 		attachment := find[*storagev1.VolumeAttachment](n.store, storagev1.GroupName, "volumeattachments", "", name)
 		allowed = r.IsReadOnly() && attachment != nil && attachment.Spec.NodeName == n.node
@@ -120,13 +121,44 @@ func (n nodeAccess) anyPod(namespace string, test func(*corev1.Pod) bool) bool {
 // because whoever makes a claim can have it name any volume.
 func (n nodeAccess) anyVolume(test func(*corev1.PersistentVolume) bool) bool {
 	return n.anyPod("", func(pod *corev1.Pod) bool {
-		return slices.ContainsFunc(claimsOf(pod), func(name string) bool {
-			claim := find[*corev1.PersistentVolumeClaim](n.store, "", "persistentvolumeclaims", pod.Namespace, name)
+		for ref := range pods.References(pod) {
+			if ref.Resource != "persistentvolumeclaims" {
+				continue
+			}
+			claim := find[*corev1.PersistentVolumeClaim](n.store, "", ref.Resource, pod.Namespace, ref.Name)
 			if claim == nil {
-				return false
+				continue
 			}
 			pv := find[*corev1.PersistentVolume](n.store, "", "persistentvolumes", "", claim.Spec.VolumeName)
-			return pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.Namespace == pod.Namespace && pv.Spec.ClaimRef.Name == name && test(pv)
-		})
+			if pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.Namespace == pod.Namespace && pv.Spec.ClaimRef.Name == ref.Name && test(pv) {
+				return true
+			}
+		}
+		return false
 	})
+}
+
+// volumeUsesSecret covers the Secrets that mounting a bound volume takes, and not those of a
+// driver's controller.
+func volumeUsesSecret(pv *corev1.PersistentVolume, namespace, name string) bool {
+	is := func(ref *corev1.SecretReference) bool {
+		return ref != nil && ref.Name == name && (ref.Namespace == namespace || ref.Namespace == "" && pv.Spec.ClaimRef.Namespace == namespace)
+	}
+	switch s := &pv.Spec; {
+	case s.CSI != nil:
+		return is(s.CSI.NodePublishSecretRef) || is(s.CSI.NodeStageSecretRef) || is(s.CSI.NodeExpandSecretRef)
+	case s.FlexVolume != nil:
+		return is(s.FlexVolume.SecretRef)
+	case s.ISCSI != nil:
+		return is(s.ISCSI.SecretRef)
+	case s.Cinder != nil:
+		return is(s.Cinder.SecretRef)
+	case s.AzureFile != nil:
+		ref := corev1.SecretReference{Name: s.AzureFile.SecretName}
+		if s.AzureFile.SecretNamespace != nil {
+			ref.Namespace = *s.AzureFile.SecretNamespace
+		}
+		return is(&ref)
+	}
+	return false
 }

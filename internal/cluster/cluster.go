@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,7 @@ import (
 	"github.com/proa-project/proa/internal/api/identity"
 	"github.com/proa-project/proa/internal/api/services"
 	"github.com/proa-project/proa/internal/apiserver"
+	"github.com/proa-project/proa/internal/apiserver/auditlog"
 	"github.com/proa-project/proa/internal/auth"
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/client/local"
@@ -54,6 +56,11 @@ type Options struct {
 	Advertise netip.Addr
 	// CertificateNames are further names and addresses that the API's certificate is good for.
 	CertificateNames []string
+	// Authentication is a file of kind AuthenticationConfiguration. It may be empty.
+	Authentication string
+	// TokenIssuer is the URL that service account tokens name as their issuer. It may be empty.
+	TokenIssuer string
+	Audit       auditlog.Settings
 	// Network must have its ranges.
 	Network network.Settings
 	// Workloads runs the scheduler, and the controllers that make pods and look after nodes.
@@ -72,9 +79,12 @@ type Server struct {
 	API  *api.API
 	Auth *auth.Auth
 	Keys *pki.Keys
+	// Metrics is served at /metrics.
+	Metrics *prometheus.Registry
 
 	options  Options
 	store    *store.Store
+	audit    *auditlog.Log
 	listener net.Listener
 	nodes    nodeDialer
 
@@ -86,7 +96,7 @@ type Server struct {
 
 // Start runs a control plane until it is closed, or one of its parts fails. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Server, error) {
-	s := &Server{options: options}
+	s := &Server{options: options, Metrics: prometheus.NewRegistry()}
 	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.parts, s.ctx = errgroup.WithContext(s.ctx)
 	s.close = sync.OnceValue(s.shutDown)
@@ -107,7 +117,10 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.API = api.New(s.store)
-	s.Auth = auth.New(auth.Config{Store: s.store, ClientCAs: s.Keys.CA.Pool(), TokenKey: s.Keys.Token})
+	allowsAnonymous, err := s.openAccess()
+	if err != nil {
+		return err
+	}
 	s.API.Admit(admission.BuiltIn(s.store, s.Auth.Authorizer)...)
 	identity.Install(s.API, s.Auth)
 	s.API.Admit(admission.Extensions{
@@ -117,13 +130,18 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	handler := apiserver.New(apiserver.Config{
-		API:      s.API,
-		Auth:     s.Auth,
-		Log:      s.options.Log,
-		Release:  Release,
-		Address:  s.endpoint().String(),
-		DialNode: s.nodes.dial,
-		Dial:     s.dial,
+		API:              s.API,
+		Auth:             s.Auth,
+		Client:           local.New(s.API, serverUser, ""),
+		Metrics:          s.Metrics,
+		Audit:            s.audit,
+		AllowsAnonymous:  allowsAnonymous,
+		ProxyCertificate: s.Keys.FrontProxyCA.Renewing(pki.Client(frontProxyName)),
+		Log:              s.options.Log,
+		Release:          Release,
+		Address:          s.endpoint().String(),
+		DialNode:         s.nodes.dial,
+		Dial:             s.dial,
 	})
 	if err := s.bootstrap(ctx); err != nil {
 		return err
@@ -191,7 +209,7 @@ func (s *Server) runControllers() {
 			RootCA:      s.Keys.CA.CertificatePEM(),
 			Signer:      s.Keys.CA.TLS(),
 			Workloads:   s.options.Workloads,
-			Metrics: s.loopback,
+			Metrics:     s.loopback,
 			LegacyToken: s.Auth.Tokens.IssueForSecret,
 		})
 	})
@@ -200,7 +218,7 @@ func (s *Server) runControllers() {
 			return network.RunControllers(ctx, s.Client("system:network-controller", "proa"), s.options.Network, s.options.Log)
 		})
 		s.Go(func(ctx context.Context) error {
-			return scheduler.Run(ctx, scheduler.Config{Client: s.Client(user.KubeScheduler, "kube-scheduler"), Log: s.options.Log, Pack: s.options.Pack})
+			return scheduler.Run(ctx, scheduler.Config{Client: s.Client(user.KubeScheduler, "kube-scheduler"), Log: s.options.Log, Pack: s.options.Pack, Metrics: s.Metrics})
 		})
 	}
 }
@@ -247,6 +265,9 @@ func (s *Server) shutDown() error {
 	err := s.parts.Wait()
 	if s.listener != nil {
 		_ = s.listener.Close() // already closed, unless the start failed
+	}
+	if s.audit != nil {
+		err = errors.Join(err, s.audit.Close())
 	}
 	if s.store != nil {
 		err = errors.Join(err, s.store.Close())

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/api/admission"
+	"github.com/proa-project/proa/internal/apiserver/auditlog"
 	"github.com/proa-project/proa/internal/manifest"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/runtime/image"
@@ -26,13 +28,16 @@ type Config struct {
 	Verbose bool   `json:"verbose"`
 
 	// These are for a server.
-	Listen           string           `json:"listen"`
-	Kubeconfig       string           `json:"kubeconfig"`
-	CertificateNames []string         `json:"certificateNames"`
-	Manifests        []string         `json:"manifests"`
-	NoNode           bool             `json:"noNode"`
-	PackNodes        bool             `json:"packNodes"`
-	Network          network.Settings `json:"network"`
+	Listen           string            `json:"listen"`
+	Kubeconfig       string            `json:"kubeconfig"`
+	CertificateNames []string          `json:"certificateNames"`
+	Manifests        []string          `json:"manifests"`
+	NoNode           bool              `json:"noNode"`
+	PackNodes        bool              `json:"packNodes"`
+	Authentication   string            `json:"authentication"`
+	TokenIssuer      string            `json:"tokenIssuer"`
+	Audit            auditlog.Settings `json:"audit"`
+	Network          network.Settings  `json:"network"`
 
 	// These are for a node.
 	Node       Node             `json:"node"`
@@ -87,7 +92,7 @@ func (c *Config) Load(path string) error {
 
 // paths returns every setting that names a file or folder.
 func (c *Config) paths() []*string {
-	paths := []*string{&c.DataDir, &c.Kubeconfig}
+	paths := []*string{&c.DataDir, &c.Kubeconfig, &c.Authentication, &c.Audit.Policy, &c.Audit.Log}
 	for i := range c.Manifests {
 		paths = append(paths, &c.Manifests[i])
 	}
@@ -108,9 +113,19 @@ func (c *Config) complete() error {
 	if c.Kubeconfig == "" {
 		c.Kubeconfig = filepath.Join(c.DataDir, "admin.conf")
 	}
+	if c.Audit.Policy == "" && c.Audit != (auditlog.Settings{}) {
+		refuse("audit.policy", "must name a file, or nothing is audited")
+	} else if c.Audit.Policy != "" && c.Audit.Log == "" {
+		c.Audit.Log = filepath.Join(c.DataDir, "audit.log")
+	}
+	if issuer, err := url.Parse(c.TokenIssuer); c.TokenIssuer != "" && (err != nil || issuer.Scheme != "https" || issuer.Host == "" || issuer.RawQuery+issuer.Fragment != "") {
+		refuse("tokenIssuer", "must be an https URL, with no query or fragment")
+	}
 	for _, p := range c.paths() {
-		absolute, err := filepath.Abs(*p)
-		*p, errs = absolute, append(errs, err)
+		if *p != "" {
+			absolute, err := filepath.Abs(*p)
+			*p, errs = absolute, append(errs, err)
+		}
 	}
 	if err := c.Network.Ranges.Check(); err != nil {
 		refuse("network.ranges", err.Error())
