@@ -147,6 +147,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.Go(func(ctx context.Context) error { return s.serve(ctx, handler) })
+	s.Go(handler.Run)
 	if s.options.NoControllers {
 		return nil
 	}
