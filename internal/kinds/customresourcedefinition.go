@@ -3,6 +3,7 @@ package kinds
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
@@ -32,7 +33,7 @@ func customResourceDefinitions() *Kind {
 		Validate:      checkDefinition,
 		Status:        &Sub[*definition]{Validate: checkDefinitionStatus},
 		BeginDeletion: beginDefinitionDeletion,
-		Table:         createdAtTable[*definition](),
+		Table:         definitionTable(),
 	}.Build()
 }
 
@@ -104,4 +105,29 @@ func schemaWarnings(d *apiextensions.CustomResourceDefinition) (warnings []strin
 		return false
 	})
 	return warnings
+}
+
+func definitionTable() Table[*definition] {
+	return Table[*definition]{NoAge: true, Columns: []Column[*definition]{
+		textColumn("Scope", "Cluster or Namespaced.", func(d *definition) string { return string(d.Spec.Scope) }),
+		textColumn("Versions", "The versions that are served.", func(d *definition) string {
+			var served []string
+			for _, v := range d.Spec.Versions {
+				if v.Served && v.Storage {
+					served = append(served, v.Name+"(storage)")
+				} else if v.Served {
+					served = append(served, v.Name)
+				}
+			}
+			slices.Sort(served)
+			return strings.Join(served, ",")
+		}),
+		createdAtTable[*definition]().Columns[0],
+		textColumn("Group", "The API group.", func(d *definition) string { return d.Spec.Group }).wide(),
+		textColumn("Kind", "The kind that it declares.", func(d *definition) string { return d.Spec.Names.Kind }).wide(),
+		textColumn("ShortNames", "That kind's short names.", func(d *definition) string { return strings.Join(d.Spec.Names.ShortNames, ",") }).wide(),
+		boolColumn("Established", "Whether that kind is served.", func(d *definition) bool {
+			return apihelpers.IsCRDConditionTrue(d, extensionsv1.Established)
+		}).wide(),
+	}}
 }

@@ -26,6 +26,7 @@ func groupKinds() []*Kind {
 		[]*Kind{leases()},
 		[]*Kind{runtimeClasses()},
 		[]*Kind{endpointSlices()},
+		[]*Kind{deviceClasses(), deviceTaintRules(), resourceClaims(), resourceClaimTemplates(), resourceSlices()},
 		[]*Kind{flowSchemas(), priorityLevelConfigurations()},
 		[]*Kind{storageVersionMigrations()},
 	)

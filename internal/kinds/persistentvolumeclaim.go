@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/diff"
 	"k8s.io/utils/ptr"
 )
@@ -136,15 +137,19 @@ func checkClaimTemplate(c Check, t *corev1.PersistentVolumeClaimTemplate) {
 		c.Required("")
 		return
 	}
-	meta := c.At("metadata")
-	meta.At("annotations").Annotations(t.Annotations)
-	meta.At("labels").Labels(t.Labels)
-	for f, value := range reflect.ValueOf(t.ObjectMeta).Fields() {
+	checkTemplateMetadata(c.At("metadata"), t.ObjectMeta)
+	checkClaimSpec(c.At("spec"), &t.Spec, nil)
+}
+
+// checkTemplateMetadata allows labels and annotations only.
+func checkTemplateMetadata(c Check, m metav1.ObjectMeta) {
+	c.At("annotations").Annotations(m.Annotations)
+	c.At("labels").Labels(m.Labels)
+	for f, value := range reflect.ValueOf(m).Fields() {
 		if f.Name != "Annotations" && f.Name != "Labels" && !value.IsZero() {
-			meta.At(strings.ToLower(f.Name[:1]) + f.Name[1:]).Forbidden("cannot be set")
+			c.At(strings.ToLower(f.Name[:1]) + f.Name[1:]).Forbidden("cannot be set")
 		}
 	}
-	checkClaimSpec(c.At("spec"), &t.Spec, nil)
 }
 
 func checkClaimUpdate(c Check, claim, old *corev1.PersistentVolumeClaim) {
