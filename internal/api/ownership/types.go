@@ -2,7 +2,6 @@ package ownership
 
 import (
 	_ "embed"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
+	"sigs.k8s.io/json"
 	mergeschema "sigs.k8s.io/structured-merge-diff/v6/schema"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 )
@@ -24,6 +24,41 @@ import (
 //
 //go:embed schemas.tsv
 var schemas string
+
+// savedType is a [mergeschema.TypeRef], which itself can be read only by the far slower YAML parser.
+type savedType struct {
+	NamedType    *string                          `json:"namedType"`
+	Relationship *mergeschema.ElementRelationship `json:"elementRelationship"`
+	Scalar       *mergeschema.Scalar              `json:"scalar"`
+	List         *savedContainer                  `json:"list"`
+	Map          *savedContainer                  `json:"map"`
+}
+
+type savedContainer struct {
+	Element      savedType                       `json:"elementType"`
+	Relationship mergeschema.ElementRelationship `json:"elementRelationship"`
+	Keys         []string                        `json:"keys"`
+	Fields       []struct {
+		Name    string    `json:"name"`
+		Type    savedType `json:"type"`
+		Default any       `json:"default"`
+	} `json:"fields"`
+}
+
+func (t *savedType) ref() mergeschema.TypeRef {
+	ref := mergeschema.TypeRef{NamedType: t.NamedType, ElementRelationship: t.Relationship, Inlined: mergeschema.Atom{Scalar: t.Scalar}}
+	if l := t.List; l != nil {
+		ref.Inlined.List = &mergeschema.List{ElementType: l.Element.ref(), ElementRelationship: l.Relationship, Keys: l.Keys}
+	}
+	if m := t.Map; m != nil {
+		fields := make([]mergeschema.StructField, len(m.Fields))
+		for i, f := range m.Fields {
+			fields[i] = mergeschema.StructField{Name: f.Name, Type: f.Type.ref(), Default: f.Default}
+		}
+		ref.Inlined.Map = &mergeschema.Map{Fields: fields, ElementType: m.Element.ref(), ElementRelationship: m.Relationship}
+	}
+	return ref
+}
 
 type builtInTypes struct {
 	lines  map[string]string
@@ -51,10 +86,11 @@ func (t *builtInTypes) typeOf(gvk schema.GroupVersionKind) (typed.ParseableType,
 	names := strings.Split(line, "\t")
 	s := &mergeschema.Schema{Types: make([]mergeschema.TypeDef, len(names))}
 	for i, name := range names {
-		s.Types[i].Name = name
-		if err := json.Unmarshal([]byte(t.lines[name]), &s.Types[i].Atom); err != nil {
+		var definition savedType
+		if err := json.UnmarshalCaseSensitivePreserveInts([]byte(t.lines[name]), &definition); err != nil {
 			return typed.ParseableType{}, fmt.Errorf("load the schema of %s: %w", name, err)
 		}
+		s.Types[i] = mergeschema.TypeDef{Name: name, Atom: definition.ref().Inlined}
 	}
 	known, _ := t.parsed.LoadOrStore(gvk, typed.ParseableType{Schema: s, TypeRef: mergeschema.TypeRef{NamedType: &names[0]}})
 	return known.(typed.ParseableType), nil

@@ -2,7 +2,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -12,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	tagged "go.yaml.in/yaml/v2"
 	corev1 "k8s.io/api/core/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	extensionsapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
@@ -25,6 +25,7 @@ import (
 	"k8s.io/kube-openapi/pkg/schemaconv"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 	"sigs.k8s.io/structured-merge-diff/v6/schema"
+	"sigs.k8s.io/yaml"
 )
 
 func main() {
@@ -116,7 +117,7 @@ func collect(types map[string]schema.Atom, ref schema.TypeRef, names *[]string) 
 	}
 }
 
-// compactJSON leaves out what is unset, as the schema's types have no JSON tags to do so.
+// compactJSON goes by way of YAML, as only that format's tags are on the schema's types.
 func compactJSON(atom schema.Atom) (string, error) {
 	if atom.Map != nil {
 		for i, field := range atom.Map.Fields {
@@ -126,34 +127,9 @@ func compactJSON(atom schema.Atom) (string, error) {
 			}
 		}
 	}
-	data, err := json.Marshal(atom)
-	if err != nil {
-		return "", err
+	data, err := tagged.Marshal(atom)
+	if err == nil {
+		data, err = yaml.YAMLToJSON(data)
 	}
-	var tree map[string]any
-	if err := json.Unmarshal(data, &tree); err != nil {
-		return "", err
-	}
-	prune(tree)
-	data, err = json.Marshal(tree)
 	return string(data), err
-}
-
-func prune(node any) {
-	switch node := node.(type) {
-	case []any:
-		for _, element := range node {
-			prune(element)
-		}
-	case map[string]any:
-		for key, value := range node {
-			if key == "Default" && value != nil {
-				continue
-			}
-			prune(value)
-			if m, isMap := value.(map[string]any); value == nil || value == "" || isMap && len(m) == 0 && key != "Map" {
-				delete(node, key)
-			}
-		}
-	}
 }

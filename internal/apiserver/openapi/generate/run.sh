@@ -5,7 +5,7 @@ set -eu
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 go tool openapi-gen --output-dir "$work/main" --output-pkg main --report-filename /dev/null \
-  $(go list k8s.io/api/... | grep '/v[0-9]*$') \
+  $(go list -deps $(go list k8s.io/api/... | grep '/v[0-9]*$') | grep ^k8s.io/api/) \
   k8s.io/apimachinery/pkg/api/resource k8s.io/apimachinery/pkg/apis/meta/v1 k8s.io/apimachinery/pkg/runtime \
   k8s.io/apimachinery/pkg/util/intstr k8s.io/apimachinery/pkg/version \
   k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1 k8s.io/kube-aggregator/pkg/apis/apiregistration/v1
