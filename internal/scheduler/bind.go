@@ -21,25 +21,35 @@ const (
 
 // bind counts p as being on n from now, and has that written.
 func (s *scheduler) bind(p *pod, n *node) {
+	devices := p.wait.class.devices
 	s.dequeue(p)
 	s.place(p, n)
 	s.nominate(p, nil)
 	p.wait.report.Store(nil)
 	o := p.object
+	if devices != nil {
+		s.bindWithDevices(p, devices.outcomes[n].grants, devices.backedOn(n), func() error { return s.writeBinding(o, n.name) })
+		return
+	}
 	s.bindings.do(func() {
-		watch := s.metrics.start()
-		_, err := s.Client.Create(s.ctx, client.Pods(s.Client).Target(object.KeyOf(o), "binding"), &corev1.Binding{
-			ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, UID: o.UID},
-			Target:     corev1.ObjectReference{Kind: "Node", Name: n.name},
-		})
-		watch.lap(bindStep, err == nil)
-		if err != nil {
+		if err := s.writeBinding(o, n.name); err != nil {
 			s.inbox.post(func() { s.bindingFailed(p, err) })
-			return
 		}
-		s.metrics.attempted(scheduled)
-		s.events.Normal(o, "Scheduled", "Successfully assigned %s/%s to %s", o.Namespace, o.Name, n.name)
 	})
+}
+
+func (s *scheduler) writeBinding(o *corev1.Pod, nodeName string) error {
+	watch := s.metrics.start()
+	_, err := s.Client.Create(s.ctx, client.Pods(s.Client).Target(object.KeyOf(o), "binding"), &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, UID: o.UID},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: nodeName},
+	})
+	watch.lap(bindStep, err == nil)
+	if err == nil {
+		s.metrics.attempted(scheduled)
+		s.events.Normal(o, "Scheduled", "Successfully assigned %s/%s to %s", o.Namespace, o.Name, nodeName)
+	}
+	return err
 }
 
 func (s *scheduler) bindingFailed(p *pod, err error) {

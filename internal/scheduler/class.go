@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/proa-project/proa/internal/object"
 )
 
 // A class is the waiting pods that are equivalent for scheduling, and all that is known of where
@@ -42,7 +44,9 @@ type class struct {
 	imposed     imposed
 
 	// These are read afresh for each decision.
-	volumes *volumeNeeds
+	volumes   *volumeNeeds
+	devices   *deviceNeeds
+	claimKeys []object.Key // the resource claims whose changes concern it
 }
 
 // prepare brings what is known of c up to date for a decision.
@@ -98,6 +102,7 @@ func (s *scheduler) release(c *class) {
 		s.releaseTally(t, c)
 	}
 	delete(s.storage.waiters, c)
+	delete(s.ledger.waiters, c)
 	if c.placement.users--; c.placement.users == 0 {
 		delete(s.placements, c.placement.key)
 	}

@@ -70,6 +70,8 @@ type wait struct {
 	// decided is set once the scheduler has chosen a nomination, and so no longer takes others'.
 	decided  bool
 	failures int
+	// abandon, if set, ends the wait for its devices.
+	abandon func()
 	// report is what its status should say. Workers read it, so that a late one writes nothing stale.
 	report atomic.Pointer[report]
 }
@@ -136,6 +138,9 @@ func (s *scheduler) forget(p *pod) {
 		return
 	}
 	delete(s.pods, p.object.UID)
+	if p.wait != nil && p.wait.abandon != nil {
+		p.wait.abandon()
+	}
 	s.dequeue(p)
 	s.nominate(p, nil)
 	s.vacate(p)

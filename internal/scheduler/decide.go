@@ -32,6 +32,9 @@ func (s *scheduler) scheduleNext() {
 	watch := s.metrics.start()
 	s.prepare(c)
 	obstacle := s.prepareVolumes(c)
+	if obstacle == nil {
+		obstacle = s.prepareDevices(c)
+	}
 	watch.lap(preFilterStep, obstacle == nil)
 	if obstacle != nil {
 		s.refuse(c, &refusal{message: unavailable(len(s.nodes), obstacle.Error()) + s.uselessPreemption(), everywhere: true})
@@ -111,9 +114,12 @@ func (s *scheduler) noneFits(c *class, nodes []*node) {
 		why := s.check(c, n)
 		counts.add(c, n, why)
 		r.byTopology = r.byTopology || why.fromTopology()
-		if why.curable() && c.needs.fit(&amounts{}, &n.allocatable) {
+		if why.curable() && c.wants(n).fit(&amounts{}, &n.allocatable) {
 			curable = append(curable, n)
 		}
+	}
+	if c.devices != nil {
+		s.releaseConfining(c)
 	}
 	outcome := s.planPreemption(c, curable)
 	r.byTopology = r.byTopology || outcome.byTopology

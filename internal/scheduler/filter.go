@@ -15,25 +15,27 @@ import (
 type reason string
 
 const (
-	notNamed        reason = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
-	cordoned        reason = "node(s) were unschedulable"
-	tainted         reason = "node(s) had untolerated taint(s)"
-	notSelected     reason = "node(s) didn't match Pod's node affinity/selector"
-	lacksFeatures   reason = "node(s) didn't match Pod's required features"
-	portsTaken      reason = "node(s) didn't have free ports for the requested pod ports"
-	full            reason = "full" // spelled out by shortages
-	outsideTopology reason = "node(s) didn't match pod topology spread constraints (missing required label)"
-	skewed          reason = "node(s) didn't match pod topology spread constraints"
-	noCompany       reason = "node(s) didn't match pod affinity rules"
-	avoidsPods      reason = "node(s) didn't match pod anti-affinity rules"
-	avoidedByPods   reason = "node(s) didn't satisfy existing pods anti-affinity rules"
-	diskInUse       reason = "node(s) had no available disk"
-	claimInUse      reason = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
-	tooManyVolumes  reason = "node(s) exceed max volume count"
-	volumeElsewhere reason = "node(s) didn't match PersistentVolume's node affinity"
-	volumeZone      reason = "node(s) had no available volume zone"
-	volumeMissing   reason = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
-	noVolumeToBind  reason = "node(s) didn't find available persistent volumes to bind"
+	notNamed         reason = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
+	cordoned         reason = "node(s) were unschedulable"
+	tainted          reason = "node(s) had untolerated taint(s)"
+	notSelected      reason = "node(s) didn't match Pod's node affinity/selector"
+	lacksFeatures    reason = "node(s) didn't match Pod's required features"
+	portsTaken       reason = "node(s) didn't have free ports for the requested pod ports"
+	full             reason = "full" // spelled out by shortages
+	outsideTopology  reason = "node(s) didn't match pod topology spread constraints (missing required label)"
+	skewed           reason = "node(s) didn't match pod topology spread constraints"
+	noCompany        reason = "node(s) didn't match pod affinity rules"
+	avoidsPods       reason = "node(s) didn't match pod anti-affinity rules"
+	avoidedByPods    reason = "node(s) didn't satisfy existing pods anti-affinity rules"
+	diskInUse        reason = "node(s) had no available disk"
+	claimInUse       reason = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+	tooManyVolumes   reason = "node(s) exceed max volume count"
+	volumeElsewhere  reason = "node(s) didn't match PersistentVolume's node affinity"
+	volumeZone       reason = "node(s) had no available volume zone"
+	volumeMissing    reason = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+	noVolumeToBind   reason = "node(s) didn't find available persistent volumes to bind"
+	noDevices        reason = "cannot allocate all claims"
+	devicesElsewhere reason = "resourceclaim not available on the node"
 )
 
 // curable reports whether taking pods off a node can remove the reason.
@@ -81,6 +83,9 @@ func (s *scheduler) check(c *class, n *node) reason {
 			return avoidedByPods
 		}
 	}
+	if c.devices != nil {
+		return s.devicesOn(c, n).reason
+	}
 	return ""
 }
 
@@ -97,10 +102,10 @@ func (c *class) anyNeighbour(n *node, match func(*pod) bool) bool {
 
 func (c *class) hasRoom(n *node) bool {
 	if len(n.nominated) == 0 {
-		return n.podCount < n.maxPods && c.needs.fit(&n.used.amounts, &n.allocatable)
+		return n.podCount < n.maxPods && c.wants(n).fit(&n.used.amounts, &n.allocatable)
 	}
 	used, count := c.taken(n)
-	return count < n.maxPods && c.needs.fit(&used, &n.allocatable)
+	return count < n.maxPods && c.wants(n).fit(&used, &n.allocatable)
 }
 
 // taken returns the resources and the number of pods on n that c cannot have.
@@ -150,7 +155,7 @@ func (c *class) shortages(n *node, counts reasons) {
 	if short(c.needs.storage, used.storage, n.allocatable.storage) {
 		counts["Insufficient ephemeral-storage"]++
 	}
-	for name, wanted := range c.needs.other {
+	for name, wanted := range c.wants(n).other {
 		if short(wanted, used.other[name], n.allocatable.other[name]) {
 			counts["Insufficient "+reason(name)]++
 		}

@@ -65,6 +65,7 @@ type scheduler struct {
 	selections selections
 	placements map[string]*placement
 	storage    storage
+	ledger     ledger
 	budgets    map[types.UID]*budget
 	candidates []candidate // scratch space for one decision
 	lower      []*pod      // and for one preemption plan
@@ -72,9 +73,13 @@ type scheduler struct {
 }
 
 // Run schedules pods until ctx ends, and then returns nil.
-func Run(ctx context.Context, config Config) error {
-	ctx, cancel := context.WithCancel(ctx)
-	s := newScheduler(ctx, config)
+func Run(ctx context.Context, config Config) error { return newScheduler(ctx, config).run() }
+
+func (s *scheduler) run() error {
+	ctx, cancel := context.WithCancel(s.ctx)
+	s.ctx = ctx
+	s.bindings = pool{ctx: ctx, size: writers, relieved: s.inbox.nudge}
+	s.reports = pool{ctx: ctx, size: writers}
 	var recording sync.WaitGroup
 	recording.Go(func() { _ = s.events.Run(ctx) })
 	defer func() {
@@ -104,7 +109,7 @@ func newScheduler(ctx context.Context, config Config) *scheduler {
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
-	s := &scheduler{
+	return &scheduler{
 		Config:     config,
 		ctx:        ctx,
 		events:     events.New(config.Client, corev1.DefaultSchedulerName, "", config.Log),
@@ -119,9 +124,6 @@ func newScheduler(ctx context.Context, config Config) *scheduler {
 		storage:    storage{users: index[object.Key, *pod]{}},
 		budgets:    map[types.UID]*budget{},
 	}
-	s.bindings = pool{ctx: ctx, size: writers, relieved: s.inbox.nudge}
-	s.reports = pool{ctx: ctx, size: writers}
-	return s
 }
 
 func (s *scheduler) loop() {

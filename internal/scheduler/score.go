@@ -8,6 +8,7 @@ const (
 	nodeAffinityWeight = 2
 	spreadWeight       = 2
 	podAffinityWeight  = 2
+	deviceWeight       = 2
 	usageWeight        = 1
 	balanceWeight      = 1
 	imageWeight        = 1
@@ -15,8 +16,8 @@ const (
 
 // candidate is a node that fits, with the measures that only mean something next to other nodes'.
 type candidate struct {
-	node                               *node
-	liking, dislike, crowding, company float64
+	node                                       *node
+	liking, dislike, crowding, company, choice float64
 }
 
 // span is the range of one measure over the candidates.
@@ -40,12 +41,16 @@ func (s *scheduler) best(c *class, candidates []candidate) *node {
 		return candidates[0].node
 	}
 	c.crowding(candidates)
-	liking, dislike, crowding, company := emptySpan(), emptySpan(), emptySpan(), emptySpan()
+	liking, dislike, crowding, company, choice := emptySpan(), emptySpan(), emptySpan(), emptySpan(), emptySpan()
 	for i := range candidates {
 		candidate := &candidates[i]
 		verdict := c.placement.verdict(candidate.node)
 		candidate.liking, candidate.dislike = float64(verdict.liking), float64(verdict.dislike)
 		candidate.company = c.affinityScore(candidate.node)
+		if c.devices != nil {
+			candidate.choice = s.devicesOn(c, candidate.node).choiceScore()
+			choice.include(candidate.choice)
+		}
 		liking.include(candidate.liking)
 		dislike.include(candidate.dislike)
 		company.include(candidate.company)
@@ -66,6 +71,9 @@ func (s *scheduler) best(c *class, candidates []candidate) *node {
 		}
 		if company.high > company.low {
 			score += podAffinityWeight * (candidate.company - company.low) / (company.high - company.low)
+		}
+		if choice.high > choice.low {
+			score += deviceWeight * (candidate.choice - choice.low) / (choice.high - choice.low)
 		}
 		if candidate.crowding < 0 {
 			score -= spreadWeight
