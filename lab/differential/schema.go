@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kube-openapi/pkg/spec3"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 )
@@ -27,13 +28,13 @@ func (s *schemas) of(r *resource) (place, error) {
 		}
 		s.prefix, s.types = r.prefix, document.Components.Schemas
 	}
-	for _, schema := range s.types {
-		var kinds []struct{ Group, Version, Kind string }
-		if err := schema.Extensions.GetObject("x-kubernetes-group-version-kind", &kinds); err != nil {
+	for _, t := range s.types {
+		var kinds []schema.GroupVersionKind
+		if err := t.Extensions.GetObject("x-kubernetes-group-version-kind", &kinds); err != nil {
 			return place{}, err
 		}
 		if slices.Contains(kinds, r.kind()) {
-			return place{Schema: schema, id: r.Kind, typeName: r.Kind, types: s.types}, nil
+			return place{Schema: t, id: r.Kind, typeName: r.Kind, types: s.types}, nil
 		}
 	}
 	return place{}, fmt.Errorf("upstream has no schema for %s", r.kind())
