@@ -1,0 +1,250 @@
+package lifecycle
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/node/util/sysctl"
+	resourcehelper "k8s.io/component-helpers/resource"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/node/translate"
+	"github.com/proa-project/proa/internal/object"
+)
+
+// criticalPriority is that of the class system-cluster-critical.
+const criticalPriority = 2_000_000_000
+
+// admit books a pod's room. If the pod is to be judged and may not run, it returns its end instead.
+func (m *Manager) admit(w *worker, judge bool) *ending {
+	if !judge {
+		m.ledger.book(w, w.pod, nil)
+		return nil
+	}
+	decide := func(node *corev1.Node) *verdict {
+		if refused := m.unfit(w.pod, node, w.static); refused != nil {
+			return refused
+		}
+		return m.ledger.book(w, w.pod, node)
+	}
+	refused := decide(m.Node())
+	if refused != nil { // the scheduler may have known the node better
+		if node, err := client.Nodes(m.Client).Get(m.ctx, object.KeyOf(m.Node())); err == nil {
+			refused = decide(node)
+		}
+	}
+	if refused == nil {
+		return nil
+	}
+	w.event(w.pod, "", corev1.EventTypeWarning, refused.reason, "%s", refused.message)
+	return &ending{phase: corev1.PodFailed, reason: refused.reason, message: "Pod was rejected: " + refused.message, rejected: true}
+}
+
+// Critical reports whether a pod is spared from eviction.
+func (v *View) Critical() bool { return critical(v.Pod, v.Static) }
+
+func critical(pod *corev1.Pod, static bool) bool {
+	return static || schedulinghelper.PodPriority(pod) >= criticalPriority
+}
+
+// unfit returns why a pod cannot run on this node, however much room there is, or nil.
+func (m *Manager) unfit(pod *corev1.Pod, node *corev1.Node, static bool) *verdict {
+	tolerates := func(taint corev1.Taint) bool {
+		return schedulinghelper.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, &taint, false)
+	}
+	if pod.Spec.OS != nil && pod.Spec.OS.Name != corev1.Linux {
+		return &verdict{reason: "PodOSNotSupported", message: "Failed to admit pod as the OS field doesn't match node OS"}
+	}
+	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); !matches {
+		return &verdict{reason: "NodeAffinity", message: "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector"}
+	}
+	if !static && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute && !tolerates(t) }) {
+		return &verdict{reason: "TaintToleration", message: "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate"}
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Status != corev1.ConditionTrue || critical(pod, static) {
+			continue
+		}
+		short := condition.Type == corev1.NodeDiskPressure || condition.Type == corev1.NodePIDPressure
+		if condition.Type == corev1.NodeMemoryPressure && pod.Status.QOSClass == corev1.PodQOSBestEffort {
+			short = !tolerates(corev1.Taint{Key: corev1.TaintNodeMemoryPressure, Effect: corev1.TaintEffectNoSchedule})
+		}
+		if short {
+			return &verdict{reason: "Evicted", message: fmt.Sprintf("The node had condition: [%s]. ", condition.Type)}
+		}
+	}
+	for c := range translate.AllContainers(pod) {
+		if p := translate.AppArmor(pod, c); !m.AppArmor && p != nil && p.ProfileType != runtimeapi.SecurityProfile_Unconfined {
+			return &verdict{reason: "AppArmor", message: "Cannot enforce AppArmor: AppArmor is not enabled on the host"}
+		}
+	}
+	if pod.Spec.SecurityContext != nil {
+		for _, s := range pod.Spec.SecurityContext.Sysctls {
+			if why := m.forbiddenSysctl(pod, s.Name); why != "" {
+				return &verdict{reason: "SysctlForbidden", message: fmt.Sprintf("forbidden sysctl: %q %s", s.Name, why)}
+			}
+		}
+	}
+	return nil
+}
+
+func (m *Manager) forbiddenSysctl(pod *corev1.Pod, name string) string {
+	safe := []string{
+		"kernel.shm_rmid_forced", "net.ipv4.ip_local_port_range", "net.ipv4.tcp_syncookies", "net.ipv4.ping_group_range",
+		"net.ipv4.ip_unprivileged_port_start", "net.ipv4.ip_local_reserved_ports", "net.ipv4.tcp_keepalive_time",
+		"net.ipv4.tcp_fin_timeout", "net.ipv4.tcp_keepalive_intvl", "net.ipv4.tcp_keepalive_probes", "net.ipv4.tcp_rmem", "net.ipv4.tcp_wmem",
+		"net.ipv4.tcp_slow_start_after_idle", "net.ipv4.tcp_notsent_lowat",
+	}
+	namespace, name, _ := sysctl.GetNamespace(name)
+	allowed := slices.ContainsFunc(slices.Concat(safe, m.AllowedUnsafeSysctls), func(pattern string) bool {
+		_, stem, prefixed := sysctl.GetNamespace(pattern)
+		return name == stem || prefixed && strings.HasPrefix(name, stem)
+	})
+	switch {
+	case !allowed || namespace == sysctl.UnknownNamespace:
+		return "not allowlisted"
+	case namespace == sysctl.NetNamespace && pod.Spec.HostNetwork:
+		return "not allowed with host net enabled"
+	case namespace == sysctl.IPCNamespace && pod.Spec.HostIPC:
+		return "not allowed with host ipc enabled"
+	}
+	return ""
+}
+
+// extended reports whether a resource is one that a device plugin or an administrator has added.
+func extended(name corev1.ResourceName) bool {
+	return strings.Contains(string(name), "/") && !strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
+}
+
+// ledger is the room that pods have been granted.
+type ledger struct {
+	mu       sync.Mutex
+	bookings map[types.UID]*booking
+	used     map[corev1.ResourceName]int64
+}
+
+type booking struct {
+	// amounts has processors in thousandths, and all else in whole units.
+	amounts map[corev1.ResourceName]int64
+	ports   []corev1.ContainerPort
+	// deferred is woken when room is freed.
+	deferred *worker
+}
+
+func amount(list corev1.ResourceList, name corev1.ResourceName) int64 {
+	quantity := list[name]
+	if name == corev1.ResourceCPU {
+		return quantity.MilliValue()
+	}
+	return quantity.Value()
+}
+
+func newBooking(pod *corev1.Pod) *booking {
+	b := &booking{amounts: map[corev1.ResourceName]int64{corev1.ResourcePods: 1}, ports: translate.HostPorts(pod)}
+	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	for name := range requests {
+		b.amounts[name] = amount(requests, name)
+	}
+	return b
+}
+
+// book grants a pod its room, or says why not. With no node to judge by, it always does.
+func (l *ledger) book(w *worker, pod *corev1.Pod, node *corev1.Node) *verdict {
+	b := newBooking(pod)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if node != nil {
+		if name, why := l.lacking(b, &booking{}, node); name != "" {
+			return &verdict{reason: "OutOf" + string(name), message: why}
+		}
+		for _, port := range b.ports {
+			for _, other := range l.bookings {
+				if slices.ContainsFunc(other.ports, func(taken corev1.ContainerPort) bool { return clash(port, taken) }) {
+					return &verdict{reason: "NodePorts", message: "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports"}
+				}
+			}
+		}
+	}
+	l.replace(w.uid, b)
+	return nil
+}
+
+func clash(a, b corev1.ContainerPort) bool {
+	everywhere := func(ip string) bool {
+		parsed, err := netip.ParseAddr(ip)
+		return err != nil || parsed == netip.IPv4Unspecified()
+	}
+	return a.HostPort == b.HostPort && a.Protocol == b.Protocol && (a.HostIP == b.HostIP || everywhere(a.HostIP) || everywhere(b.HostIP))
+}
+
+// lacking names a resource of which there is too little for b to take the place of held.
+func (l *ledger) lacking(b, held *booking, node *corev1.Node) (corev1.ResourceName, string) {
+	for name, wanted := range b.amounts {
+		if _, offered := node.Status.Allocatable[name]; wanted <= held.amounts[name] || !offered && extended(name) {
+			continue // a scheduler may hand out resources that no node lists
+		}
+		if used, capacity := l.used[name]-held.amounts[name], amount(node.Status.Allocatable, name); wanted > capacity-used {
+			return name, fmt.Sprintf("Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d", name, wanted, used, capacity)
+		}
+	}
+	return "", ""
+}
+
+// resize changes a pod's room, or says why not yet or never.
+func (l *ledger) resize(w *worker, pod *corev1.Pod, node *corev1.Node) *verdict {
+	b := newBooking(pod)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held := l.bookings[w.uid]
+	if held == nil {
+		return &verdict{true, corev1.PodReasonInfeasible, "the pod is ending"}
+	}
+	name, why := l.lacking(b, held, node)
+	switch capacity := amount(node.Status.Allocatable, name); {
+	case name == "":
+		l.replace(w.uid, b)
+		return nil
+	case b.amounts[name] > capacity:
+		return &verdict{true, corev1.PodReasonInfeasible, fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", name, b.amounts[name], capacity)}
+	}
+	held.deferred = w
+	return &verdict{true, corev1.PodReasonDeferred, why}
+}
+
+func (l *ledger) release(uid types.UID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.replace(uid, nil)
+}
+
+func (l *ledger) replace(uid types.UID, b *booking) {
+	if l.bookings == nil {
+		l.bookings, l.used = map[types.UID]*booking{}, map[corev1.ResourceName]int64{}
+	}
+	if old := l.bookings[uid]; old != nil {
+		for name, held := range old.amounts {
+			l.used[name] -= held
+		}
+		delete(l.bookings, uid)
+		for _, other := range l.bookings {
+			if other.deferred != nil {
+				other.deferred.wake()
+			}
+		}
+	}
+	if b != nil {
+		for name, wanted := range b.amounts {
+			l.used[name] += wanted
+		}
+		l.bookings[uid] = b
+	}
+}

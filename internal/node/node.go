@@ -1,0 +1,168 @@
+// Package node is the agent that makes a machine a node. It registers the node and keeps its status
+// and Lease, runs its pods through the CRI, and serves the node's API.
+//
+// It knows the cluster only through a client, so it is the same within a server and on a machine
+// that has joined. An idle node writes nothing but its Lease. When the agent stops, containers go
+// on, and the next one adopts them.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	cri "k8s.io/cri-api/pkg/apis"
+	criclient "k8s.io/cri-client/pkg"
+	"k8s.io/cri-streaming/pkg/streaming"
+
+	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/client/events"
+	"github.com/proa-project/proa/internal/node/host"
+	"github.com/proa-project/proa/internal/node/lifecycle"
+	"github.com/proa-project/proa/internal/node/probe"
+	"github.com/proa-project/proa/internal/node/pull"
+	"github.com/proa-project/proa/internal/node/stream"
+	"github.com/proa-project/proa/internal/node/volume"
+)
+
+// Cgroups holds a cgroup for each pod.
+type Cgroups = lifecycle.Cgroups
+
+// Config is what a node is made from.
+type Config struct {
+	Name      string
+	Labels    map[string]string
+	Taints    []corev1.Taint
+	Addresses []netip.Addr
+	MaxPods   int
+	Version   string
+	// Client acts as system:node:NAME.
+	Client  client.Client
+	Runtime cri.RuntimeService
+	Images  cri.ImageManagerService
+	// Streams is nil for a runtime in another process.
+	Streams       streaming.Runtime
+	Cgroups       Cgroups
+	ClusterDNS    []netip.Addr
+	ClusterDomain string
+	// NetworkReady is closed once pods can be given a network. nil means that they can.
+	NetworkReady <-chan struct{}
+	// RootDir and LogDir default to /var/lib/kubelet and /var/log, where drivers and log shippers look.
+	RootDir, LogDir string
+	Settings        Settings
+	Log             *slog.Logger
+}
+
+// Node is one node's agent.
+type Node struct {
+	Config
+	facts   host.Facts
+	events  *events.Recorder
+	pods    atomic.Pointer[lifecycle.Manager] // nil until the node is registered
+	object  atomic.Pointer[corev1.Node]
+	ready   chan struct{}
+	changed chan struct{}
+
+	mu     sync.Mutex
+	report report
+}
+
+// New returns a node that does nothing until it is run.
+func New(config Config) (*Node, error) {
+	if err := config.Settings.Check(); err != nil {
+		return nil, err
+	}
+	config.RootDir, config.LogDir = cmp.Or(config.RootDir, "/var/lib/kubelet"), cmp.Or(config.LogDir, "/var/log")
+	config.ClusterDomain = cmp.Or(config.ClusterDomain, "cluster.local")
+	config.Settings.EvictBelow = config.Settings.EvictBelow.OrDefaults()
+	if config.Settings.ResolvConf == "" {
+		config.Settings.ResolvConf = machineResolvConf()
+	}
+	if config.Streams == nil {
+		config.Streams = stream.Remote{Runtime: config.Runtime}
+	}
+	facts, err := host.ReadFacts()
+	if err != nil {
+		return nil, fmt.Errorf("describe this machine: %w", err)
+	}
+	err = errors.Join(os.MkdirAll(filepath.Join(config.RootDir, "pods"), 0o750), os.MkdirAll(filepath.Join(config.LogDir, "containers"), 0o755))
+	if err != nil {
+		return nil, err
+	}
+	return &Node{
+		Config: config, facts: facts, events: events.New(config.Client, "kubelet", config.Name, config.Log),
+		ready: make(chan struct{}), changed: make(chan struct{}, 1),
+	}, nil
+}
+
+// Remote connects to a container runtime such as containerd.
+func Remote(ctx context.Context, endpoint string) (cri.RuntimeService, cri.ImageManagerService, error) {
+	const timeout = 2 * time.Minute
+	runtime, err := criclient.NewRemoteRuntimeService(ctx, endpoint, timeout, nil, false)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reach the container runtime at %s: %w", endpoint, err)
+	}
+	images, err := criclient.NewRemoteImageService(ctx, endpoint, timeout, nil, false)
+	if err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("reach the image service at %s: %w", endpoint, err), runtime.Close(ctx))
+	}
+	return runtime, images, nil
+}
+
+// Ready is closed once the node is Ready in the API and has taken on its pods.
+func (n *Node) Ready() <-chan struct{} { return n.ready }
+
+// Run registers the node and serves it until ctx ends.
+func (n *Node) Run(ctx context.Context) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return n.events.Run(groupCtx) })
+	group.Go(func() error { return n.run(groupCtx, group) })
+	if err := group.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func (n *Node) run(ctx context.Context, group *errgroup.Group) error {
+	runtimeName, err := n.describe(ctx)
+	if err != nil {
+		return err
+	}
+	if err := n.register(ctx); err != nil {
+		return fmt.Errorf("register node %s: %w", n.Name, err)
+	}
+	pods := lifecycle.New(lifecycle.Config{
+		Client: n.Client, Runtime: n.Runtime, RuntimeName: runtimeName, Cgroups: n.Cgroups, Events: n.events, Log: n.Log,
+		Puller:  &pull.Puller{Images: n.Images, Dir: filepath.Join(n.RootDir, "image-access"), Pulled: n.imagesChanged},
+		Volumes: volume.NewManager(n.RootDir, n.object.Load),
+		Node:    n.object.Load, NetworkReady: n.NetworkReady,
+		Probed: func(*corev1.Pod, string, probe.Kind, error) {}, Removed: func(types.UID) {},
+		HostIPs: texts(n.Addresses), ClusterDNS: texts(n.ClusterDNS), ClusterDomain: n.ClusterDomain, ResolvConf: n.Settings.ResolvConf,
+		RootDir: n.RootDir, LogDir: n.LogDir, AllowedUnsafeSysctls: n.Settings.AllowedUnsafeSysctls,
+		PodPidsLimit: max(n.Settings.PodPidsLimit, 0), AppArmor: n.facts.AppArmor,
+	})
+	n.pods.Store(pods)
+	started := make(chan struct{})
+	group.Go(func() error { return pods.Run(ctx, nil, func() { close(started) }) })
+	group.Go(func() error { return n.keepLease(ctx) })
+	return n.keepStatus(ctx, started)
+}
+
+func texts(addresses []netip.Addr) []string {
+	out := make([]string, len(addresses))
+	for i, address := range addresses {
+		out[i] = address.String()
+	}
+	return out
+}
