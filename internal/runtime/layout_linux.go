@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	ownName        = "runtime" // in the data folder and in the run folder
 	imagesName     = "images"
 	sandboxesName  = "sandboxes"
 	containersName = "containers"
@@ -30,8 +31,8 @@ const (
 type layout struct{ data, run string }
 
 func newLayout(dataDir, runDir string) (layout, error) {
-	data, dataErr := filepath.Abs(dataDir)
-	run, runErr := filepath.Abs(filepath.Join(runDir, "runtime"))
+	data, dataErr := filepath.Abs(filepath.Join(dataDir, ownName))
+	run, runErr := filepath.Abs(filepath.Join(runDir, ownName))
 	return layout{data, run}, errors.Join(dataErr, runErr)
 }
 

@@ -112,13 +112,10 @@ func (r *Runtime) recoverContainer(id string) error {
 	return nil
 }
 
-// Reset kills every container, and removes their cgroups and mounts and everything that the runtime
-// keeps in both folders. It returns ErrRunning, having changed nothing, while the runtime is open.
-func Reset(ctx context.Context, dataDir, runDir string) error {
-	l, err := newLayout(dataDir, runDir)
-	if err != nil {
-		return err
-	}
+// Reset kills every container, and removes their cgroups and mounts and what the runtime keeps in
+// runDir. It returns ErrRunning, having changed nothing, while the runtime is open.
+func Reset(ctx context.Context, runDir string) error {
+	l := layout{run: filepath.Join(runDir, ownName)}
 	if exists(l.run) {
 		lock, err := l.lock()
 		if err != nil {
@@ -130,6 +127,18 @@ func Reset(ctx context.Context, dataDir, runDir string) error {
 	if err := errors.Join(cgroup.Release(ctx, runDir), supervisor.Stop(ctx, l.run)); err != nil {
 		return err
 	}
-	return errors.Join(mounts.RemoveAll(l.run), mounts.RemoveAll(l.containerDir("")), mounts.RemoveAll(l.sandboxRecord("")),
-		mounts.RemoveAll(filepath.Join(l.data, imagesName)))
+	return mounts.RemoveAll(l.run)
+}
+
+// RemoveData removes the images and the containers' files in dataDir, if it has any.
+func RemoveData(dataDir string) error {
+	l := layout{data: filepath.Join(dataDir, ownName)}
+	images := filepath.Join(l.data, imagesName)
+	if !exists(filepath.Join(images, "layers")) {
+		return nil
+	}
+	if err := errors.Join(mounts.RemoveAll(l.containerDir("")), mounts.RemoveAll(l.sandboxRecord(""))); err != nil {
+		return err
+	}
+	return errors.Join(mounts.RemoveAll(images), mounts.RemoveIfEmpty(l.data))
 }

@@ -97,7 +97,7 @@ func Open(ctx context.Context, config Config) (_ *Runtime, err error) {
 	if r.handlers, err = findHandlers(config.Handlers, r.cgroups.Machine, r.run); err != nil {
 		return nil, err
 	}
-	if r.images, err = OpenImages(r.data, image.Options{Registries: config.Registries, Dial: image.RelayedDial(), Log: r.log}); err != nil {
+	if r.images, err = OpenImages(config.DataDir, image.Options{Registries: config.Registries, Dial: image.RelayedDial(), Log: r.log}); err != nil {
 		return nil, err
 	}
 	r.supervisor = supervisor.NewClient(r.run)
@@ -121,7 +121,7 @@ func Open(ctx context.Context, config Config) (_ *Runtime, err error) {
 
 // OpenImages opens the images of the node whose data lies in dataDir, whether or not that runs.
 func OpenImages(dataDir string, options image.Options) (*image.Store, error) {
-	return image.Open(filepath.Join(dataDir, imagesName), options)
+	return image.Open(filepath.Join(dataDir, ownName, imagesName), options)
 }
 
 // Close leaves every container running.

@@ -24,6 +24,16 @@ func RemoveAll(path string) error {
 	return remove(parent, filepath.Base(path))
 }
 
+// RemoveIfEmpty removes dir, unless it is missing, holds something or is a mount point.
+func RemoveIfEmpty(dir string) error {
+	switch err := unix.Rmdir(dir); err {
+	case nil, unix.ENOENT, unix.ENOTEMPTY, unix.EEXIST, unix.EBUSY, unix.ENOTDIR:
+		return nil
+	default:
+		return &fs.PathError{Op: "remove", Path: dir, Err: err}
+	}
+}
+
 // Empty is RemoveAll for what dir holds. It leaves dir itself, which may be a mount point.
 func Empty(dir string) error {
 	f, err := os.Open(dir)
