@@ -26,6 +26,9 @@ func main() {
 	}
 	root.AddCommand(
 		upCommand(),
+		sandboxCommand(),
+		imageCommand(),
+		resetCommand(),
 	)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // so that a second signal ends the program at once
