@@ -25,6 +25,28 @@ func (a *API) Admit(plugins ...admission.Interface) {
 	}
 }
 
+// Meter is the last check of a write to a namespace. It either refuses, or calls commit and returns
+// its error, and so knows when the write is no longer on its way.
+type Meter func(attributes admission.Attributes, commit func() error) error
+
+// Meter sets the meter.
+func (a *API) Meter(m Meter) { a.meter = m }
+
+// approveAndCommit runs the validating plugins, and then commit by leave of the meter.
+func (a *API) approveAndCommit(ctx context.Context, req *Request, op admission.Operation, o, old object.Object, commit func() error) error {
+	if req.admitted {
+		return commit()
+	}
+	attributes := a.attributes(req, op, o, old)
+	if err := a.runValidators(ctx, attributes); err != nil {
+		return err
+	}
+	if a.meter == nil || !req.Kind.Namespaced {
+		return commit()
+	}
+	return a.meter(attributes, commit)
+}
+
 // AdmitConnect asks admission about an exec, attach, port-forward or proxy with these options.
 func (a *API) AdmitConnect(ctx context.Context, req *Request, options runtime.Object) error {
 	gvks, _, err := clientscheme.Scheme.ObjectKinds(options)

@@ -32,6 +32,7 @@ type API struct {
 	validators []admission.ValidationInterface
 	actions    map[endpoint]action
 	reservers  map[schema.GroupResource]Reserver
+	meter      Meter
 }
 
 // New serves the built-in kinds from a store that was opened with [Codec].

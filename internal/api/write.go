@@ -170,14 +170,16 @@ func (a *API) finish(ctx context.Context, req *Request, record *store.Record, o,
 	if err := validate(ctx, req.Kind, rules, o, old); err != nil {
 		return Item{}, err
 	}
-	if err := a.approve(ctx, req, op, o, old); err != nil {
-		return Item{}, err
-	}
-	if old != nil && old.GetDeletionTimestamp() != nil && graceOf(old) == 0 && !held(req.Kind, o) {
-		_, err := a.remove(ctx, req, record, old)
-		return Item{Object: o}, err
-	}
-	return a.commit(ctx, req, record, o)
+	err = a.approveAndCommit(ctx, req, op, o, old, func() (err error) {
+		if old != nil && old.GetDeletionTimestamp() != nil && graceOf(old) == 0 && !held(req.Kind, o) {
+			item = Item{Object: o}
+			_, err = a.remove(ctx, req, record, old)
+		} else {
+			item, err = a.commit(ctx, req, record, o)
+		}
+		return err
+	})
+	return item, err
 }
 
 // commit stores o in place of record, which is nil for a new object.

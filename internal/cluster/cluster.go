@@ -122,6 +122,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.API.Admit(admission.BuiltIn(s.store, s.Auth.Authorizer)...)
+	s.API.Meter(admission.Quota(s.store))
 	identity.Install(s.API, s.Auth)
 	s.API.Admit(admission.Extensions{
 		API: s.API, Authorizer: s.Auth.Authorizer, Loopback: s.loopback, Services: s.webhookResolver(), Connect: s.webhookConnect,

@@ -54,6 +54,7 @@ func InMemory(t testing.TB, ranges ...netip.Prefix) *Cluster {
 		ranges = []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}
 	}
 	c.API.Admit(admission.BuiltIn(s, authorizerfactory.NewAlwaysAllowAuthorizer())...)
+	c.API.Meter(admission.Quota(s))
 	services.Install(c.API, ranges, c.Log)
 	err = bootstrap.Create(t.Context(), bootstrap.Config{Client: c.Client, ServiceRanges: ranges, Endpoint: netip.MustParseAddrPort("127.0.0.1:6443")})
 	if err != nil {

@@ -65,6 +65,13 @@ func For(r schema.GroupResource, list Lister) quotav1.Evaluator {
 	return &evaluator{rulesOf(r), r, corev1.ResourceName("count/" + r.String()), list}
 }
 
+// Used adds up what an evaluator's objects use of the given limits, within a quota's scopes.
+func Used(e quotav1.Evaluator, q *corev1.ResourceQuota, limits corev1.ResourceList) (corev1.ResourceList, error) {
+	stats, err := e.UsageStats(quotav1.UsageStatsOptions{Namespace: q.Namespace, Resources: e.MatchingResources(quotav1.ResourceNames(limits)),
+		Scopes: q.Spec.Scopes, ScopeSelector: q.Spec.ScopeSelector})
+	return stats.Used, err
+}
+
 // Ignored reports whether a resource is exempt from quota.
 func Ignored(r schema.GroupResource) bool {
 	return r.Resource == "events" && (r.Group == "" || r.Group == "events.k8s.io") || r.String() == "bindings" ||

@@ -1,13 +1,11 @@
 // Package resourcequota keeps each ResourceQuota's status: its limits, and what is in use.
 //
-// Admission charges for an object before it is stored. So a figure is lowered only when the quota
-// has been still long enough for such objects to have arrived, or is known to have none on the way.
+// Admission enforces the limits in the status, but counts for itself, so use that lags does no harm.
 package resourcequota
 
 import (
 	"context"
 	"maps"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,28 +17,16 @@ import (
 	"github.com/proa-project/proa/internal/quota"
 )
 
-// Settling is how long an admitted object is given to be stored.
-const Settling = 250 * time.Millisecond
-
 type accountant struct {
 	controller.Env
 	quotas  client.Typed[*corev1.ResourceQuota]
 	loop    *controller.Loop[object.Key]
 	watches controller.Watches[object.Key]
-
-	mu      sync.Mutex
-	settled map[object.Key]version
-}
-
-// version says from when a version of a quota holds no charge for an object that is on its way.
-type version struct {
-	resourceVersion string
-	settledAt       time.Time
 }
 
 // Run runs the controller until ctx ends.
 func Run(ctx context.Context, env controller.Env) error {
-	a := &accountant{Env: env, quotas: client.ResourceQuotas(env.Client), settled: map[object.Key]version{}}
+	a := &accountant{Env: env, quotas: client.ResourceQuotas(env.Client)}
 	a.loop = controller.NewLoop("ResourceQuota", env.Log, a.sync)
 	return a.loop.Run(ctx, controller.Self(a.loop, a.quotas), controller.OnDefinitions(env.Client, func(string) {
 		all, _ := a.quotas.List(ctx, object.Query{}) // reads are from memory
@@ -54,29 +40,19 @@ func (a *accountant) sync(ctx context.Context, key object.Key) (controller.Next,
 	q, err := a.quotas.Find(ctx, key)
 	if q == nil {
 		a.watches.Stop(key)
-		a.remember(key, version{})
 		return controller.Next{}, err
 	}
 	used, next, err := a.measure(ctx, q)
 	if err != nil {
 		return next, err
 	}
-	now := time.Now()
-	settledAt := a.settledAt(q, now)
-	charged := quotav1.Mask(q.Status.DeepCopy().Used, quotav1.ResourceNames(used))
-	if covered, _ := quotav1.LessThanOrEqual(charged, used); !covered && settledAt.After(now) {
-		used, next.At = quotav1.Max(used, charged), controller.Earliest(next.At, settledAt)
-	} else {
-		settledAt = now
+	edited := object.Copy(q)
+	if quotav1.Equals(edited.Status.Hard, edited.Spec.Hard) && quotav1.Equals(edited.Status.Used, used) {
+		return next, nil
 	}
-	if edited := object.Copy(q); !quotav1.Equals(edited.Status.Hard, edited.Spec.Hard) || !quotav1.Equals(edited.Status.Used, used) {
-		edited.Status = corev1.ResourceQuotaStatus{Hard: q.Spec.Hard.DeepCopy(), Used: used}
-		if q, err = a.quotas.UpdateStatus(ctx, edited); err != nil {
-			return next, client.IgnoreNotFound(err)
-		}
-	}
-	a.remember(key, version{q.ResourceVersion, settledAt})
-	return next, nil
+	edited.Status = corev1.ResourceQuotaStatus{Hard: q.Spec.Hard.DeepCopy(), Used: used}
+	_, err = a.quotas.UpdateStatus(ctx, edited)
+	return next, client.IgnoreNotFound(err)
 }
 
 // measure adds up what the quota limits, and has it woken when any of that changes.
@@ -107,29 +83,11 @@ func (a *accountant) measure(ctx context.Context, q *corev1.ResourceQuota) (used
 			}
 			return objects, err
 		})
-		stats, err := evaluator.UsageStats(quotav1.UsageStatsOptions{Namespace: q.Namespace, Resources: evaluator.MatchingResources(limited),
-			Scopes: q.Spec.Scopes, ScopeSelector: q.Spec.ScopeSelector})
+		part, err := quota.Used(evaluator, q, q.Spec.Hard)
 		if err != nil {
 			return nil, next, err
 		}
-		maps.Copy(used, stats.Used)
+		maps.Copy(used, part)
 	}
 	return used, next, nil
-}
-
-func (a *accountant) settledAt(q *corev1.ResourceQuota, now time.Time) time.Time {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if v := a.settled[object.KeyOf(q)]; v.resourceVersion == q.ResourceVersion {
-		return v.settledAt
-	}
-	return now.Add(Settling)
-}
-
-func (a *accountant) remember(key object.Key, v version) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.settled[key] = v; v.resourceVersion == "" {
-		delete(a.settled, key)
-	}
 }
