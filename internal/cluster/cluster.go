@@ -211,7 +211,7 @@ func (s *Server) runControllers() {
 			RootCA:      s.Keys.CA.CertificatePEM(),
 			Signer:      s.Keys.CA.TLS(),
 			Workloads:   s.options.Workloads,
-			Metrics:     s.loopback,
+			Loopback:    s.loopback,
 			LegacyToken: s.Auth.Tokens.IssueForSecret,
 		})
 	})

@@ -13,21 +13,28 @@ import (
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/client/events"
 	"github.com/proa-project/proa/internal/controller"
+	"github.com/proa-project/proa/internal/controller/autoscaler"
+	"github.com/proa-project/proa/internal/controller/certificate"
 	"github.com/proa-project/proa/internal/controller/clusterrole"
 	"github.com/proa-project/proa/internal/controller/cronjob"
 	"github.com/proa-project/proa/internal/controller/daemonset"
 	"github.com/proa-project/proa/internal/controller/deployment"
 	"github.com/proa-project/proa/internal/controller/disruption"
 	"github.com/proa-project/proa/internal/controller/endpoints"
+	"github.com/proa-project/proa/internal/controller/event"
 	"github.com/proa-project/proa/internal/controller/eviction"
 	"github.com/proa-project/proa/internal/controller/garbage"
 	"github.com/proa-project/proa/internal/controller/job"
+	"github.com/proa-project/proa/internal/controller/migration"
 	"github.com/proa-project/proa/internal/controller/namespace"
 	"github.com/proa-project/proa/internal/controller/nodehealth"
 	"github.com/proa-project/proa/internal/controller/podgc"
+	"github.com/proa-project/proa/internal/controller/policystatus"
 	"github.com/proa-project/proa/internal/controller/replicaset"
+	"github.com/proa-project/proa/internal/controller/resourceclaim"
 	"github.com/proa-project/proa/internal/controller/resourcequota"
 	"github.com/proa-project/proa/internal/controller/serviceaccount"
+	"github.com/proa-project/proa/internal/controller/servicecidr"
 	"github.com/proa-project/proa/internal/controller/statefulset"
 )
 
@@ -39,15 +46,15 @@ type Config struct {
 	Log       *slog.Logger
 	// RootCA is the PEM bundle that pods verify the API server with.
 	RootCA []byte
-	// Signer is the CA that signs approved certificate requests. Without one, none is signed.
+	// Signer is the CA that signs approved certificate requests.
 	Signer *tls.Certificate
-	// LegacyToken signs the tokens of token Secrets. Without it, they are left empty.
+	// LegacyToken signs the tokens of token Secrets.
 	LegacyToken serviceaccount.TokenIssuer
-	// Metrics returns how autoscalers reach the API server, for the metrics APIs that it aggregates.
-	// It is not called until one needs a metric.
-	Metrics func() (*rest.Config, error)
+	// Loopback returns how to reach the API server over HTTP, for the metrics APIs that it aggregates
+	// and for its schemas. It is not called until an autoscaler or a policy needs it.
+	Loopback func() (*rest.Config, error)
 	// Workloads runs every controller. Without it, only those run that the API is incomplete
-	// without: namespace deletion, garbage collection, service accounts and role aggregation.
+	// without, and none that makes a pod or judges a node.
 	Workloads bool
 }
 
@@ -59,22 +66,28 @@ type entry struct {
 	run                runner
 }
 
+// with gives a controller the one further thing that it needs.
+func with[T any](run func(context.Context, controller.Env, T) error, setting T) runner {
+	return func(ctx context.Context, env controller.Env) error { return run(ctx, env, setting) }
+}
+
 func (c *Config) essential() []entry {
-	entries := []entry{
+	return []entry{
 		{"service-account-controller", "", serviceaccount.Run},
-		{"root-ca-cert-publisher", "", func(ctx context.Context, env controller.Env) error {
-			return serviceaccount.RunRootCA(ctx, env, c.RootCA)
+		{"root-ca-cert-publisher", "", with(serviceaccount.RunRootCA, c.RootCA)},
+		{"tokens-controller", "", func(ctx context.Context, env controller.Env) error {
+			return serviceaccount.RunTokens(ctx, env, c.RootCA, c.LegacyToken)
 		}},
 		{"clusterrole-aggregation-controller", "", clusterrole.Run},
 		{"namespace-controller", "", namespace.Run},
 		{"generic-garbage-collector", "garbage-collector-controller", garbage.Run},
+		{"event-expiry-controller", "", event.Run},
+		{"resourcequota-controller", "", resourcequota.Run},
+		{"certificate-controller", "", with(certificate.Run, c.Signer)},
+		{"certificate-controller", "", certificate.RunCleaner},
+		{"validatingadmissionpolicy-status-controller", "", with(policystatus.Run, c.Loopback)},
+		{"storage-version-migrator-controller", "", migration.Run},
 	}
-	if c.LegacyToken != nil {
-		entries = append(entries, entry{"tokens-controller", "", func(ctx context.Context, env controller.Env) error {
-			return serviceaccount.RunTokens(ctx, env, c.RootCA, c.LegacyToken)
-		}})
-	}
-	return entries
 }
 
 func (c *Config) workloads() []entry {
@@ -87,7 +100,6 @@ func (c *Config) workloads() []entry {
 		{"job-controller", "job-controller", job.Run},
 		{"ttl-after-finished-controller", "", job.RunTTL},
 		{"cronjob-controller", "cronjob-controller", cronjob.Run},
-		{"resourcequota-controller", "", resourcequota.Run},
 		{"disruption-controller", "controllermanager", disruption.Run},
 		{"endpointslice-controller", "endpoint-slice-controller", endpoints.RunSlices},
 		{"endpoint-controller", "", endpoints.RunLegacy},
@@ -95,6 +107,12 @@ func (c *Config) workloads() []entry {
 		{"node-controller", "node-controller", nodehealth.Run},
 		{"node-controller", "taint-eviction-controller", eviction.RunNodeTaints},
 		{"pod-garbage-collector", "", podgc.Run},
+		{"horizontal-pod-autoscaler", "horizontal-pod-autoscaler", with(autoscaler.Run, c.Loopback)},
+		{"service-cidrs-controller", "", servicecidr.Run},
+		{"resource-claim-controller", "resource_claim", resourceclaim.Run},
+		{"device-taint-eviction-controller", "device-taint-eviction-controller", eviction.RunDeviceTaints},
+		{"podcertificaterequestcleaner", "", certificate.RunPodRequestCleaner},
+		{"kube-apiserver-serving-clustertrustbundle-publisher", "", with(certificate.RunTrustBundle, c.RootCA)},
 	}
 }
 
