@@ -18,9 +18,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/cluster/pki"
 	"github.com/proa-project/proa/internal/clustertest"
 	"github.com/proa-project/proa/internal/controller"
 	"github.com/proa-project/proa/internal/controller/manager"
@@ -44,17 +46,24 @@ type cluster struct {
 
 	silent    sync.Map // names of nodes
 	addresses atomic.Int32
+	metrics   metricsServer
 }
 
 // simulate runs a test in a cluster with the nodes "a" and "b".
-func simulate(t *testing.T, test func(*cluster), options ...func(*manager.Config)) {
+func simulate(t *testing.T, test func(*cluster)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{Cluster: clustertest.InMemory(t), t: t, ctx: t.Context()}
 		t.Cleanup(c.parts.Wait)
-		c.config = manager.Config{ClientFor: func(name string) client.Client { return c.As(name) }, Log: c.Log, RootCA: []byte("the CA"), Workloads: true}
-		for _, option := range options {
-			option(&c.config)
+		ca, err := pki.NewAuthority("test")
+		c.must(nil, err)
+		c.config = manager.Config{
+			ClientFor: func(name string) client.Client { return c.As(name) },
+			Log:       c.Log, RootCA: ca.CertificatePEM(), Signer: ca.TLS(), Workloads: true,
+			LegacyToken: func(account *corev1.ServiceAccount, _ *corev1.Secret) (string, error) {
+				return "for " + account.Name, nil
+			},
+			Loopback: func() (*rest.Config, error) { return &rest.Config{Host: "127.0.0.1", Transport: &c.metrics}, nil },
 		}
 		c.startControllers()
 		c.run(func() error { return scheduler.Run(c.ctx, scheduler.Config{Client: c.As("scheduler"), Log: c.Log}) })

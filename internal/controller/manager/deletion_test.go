@@ -3,11 +3,13 @@ package manager_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/controller/event"
 	"github.com/proa-project/proa/internal/object"
 )
 
@@ -90,5 +92,20 @@ func TestNamespaceLosesItsPodsFirst(t *testing.T) {
 		c.patch("pods/shop/held", "metadata: {finalizers: []}")
 		c.settle()
 		want(c, "anything is left", c.exists("namespaces/shop") || c.exists("configmaps/shop/settings") || c.exists("deployments/shop/web"), false)
+	})
+}
+
+func TestEventsExpireAfterTheirLastWrite(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		for _, name := range []string{"once", "again"} {
+			c.create("events/"+name, "involvedObject: {kind: Pod, namespace: default, name: web}")
+		}
+		c.pass(event.Life - time.Second)
+		want(c, "events", names(all(c, client.Events)), "again once")
+		c.patch("events/again", "count: 2")
+		c.pass(event.SweepGap + time.Second)
+		want(c, "events", names(all(c, client.Events)), "again")
+		c.pass(event.Life)
+		want(c, "events", names(all(c, client.Events)), "")
 	})
 }

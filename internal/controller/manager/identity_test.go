@@ -3,11 +3,10 @@ package manager_test
 import (
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/proa-project/proa/internal/client"
-	"github.com/proa-project/proa/internal/controller/manager"
 )
 
 func TestNamespaceDefaultsComeBack(t *testing.T) {
@@ -16,7 +15,8 @@ func TestNamespaceDefaultsComeBack(t *testing.T) {
 		c.patch("configmaps/kube-root-ca.crt", `data: {ca.crt: ""}`)
 		c.settle()
 		want(c, "the account exists", c.exists("serviceaccounts/default"), true)
-		want(c, "the CA", get(c, client.ConfigMaps, "kube-root-ca.crt").Data["ca.crt"], "the CA")
+		want(c, "the CA", get(c, client.ConfigMaps, "kube-root-ca.crt").Data["ca.crt"], string(c.config.RootCA))
+		want(c, "trust bundles", each(all(c, client.ClusterTrustBundles), func(b *certificatesv1.ClusterTrustBundle) string { return b.Spec.TrustBundle }), string(c.config.RootCA))
 	})
 }
 
@@ -29,10 +29,6 @@ func TestTokenSecretLastsAsLongAsItsAccount(t *testing.T) {
 		c.delete("serviceaccounts/robot", background)
 		c.settle()
 		want(c, "the Secret exists", c.exists("secrets/token"), false)
-	}, func(config *manager.Config) {
-		config.LegacyToken = func(account *corev1.ServiceAccount, _ *corev1.Secret) (string, error) {
-			return "for " + account.Name, nil
-		}
 	})
 }
 

@@ -3,6 +3,7 @@ package manager_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
@@ -57,5 +58,21 @@ func TestUsersEndpointsAreMirrored(t *testing.T) {
 		c.delete("endpoints/web", background)
 		c.settle()
 		want(c, "slices", len(c.webSlices()), 0)
+	})
+}
+
+func TestServiceRangeOutlastsItsAddresses(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		ready := func() string { return string(get(c, client.ServiceCIDRs, "extra").Status.Conditions[0].Status) }
+		c.create("servicecidrs/extra", "spec: {cidrs: [10.200.0.0/24]}")
+		c.settle()
+		want(c, "ready", ready(), "True")
+		c.create("services/web", "spec: {clusterIP: 10.200.0.7, ports: [{port: 80}]}")
+		c.delete("servicecidrs/extra", background)
+		c.pass(time.Minute)
+		want(c, "ready once deleted", ready(), "False")
+		c.delete("services/web", background)
+		c.settle()
+		want(c, "the range exists", c.exists("servicecidrs/extra"), false)
 	})
 }
