@@ -194,6 +194,7 @@ func (d *decider) replaceAfter(slots []slot, surge int) {
 		switch {
 		case s.old != nil && s.updated != nil && (d.available(s.updated) || !d.available(s.old)):
 			d.remove(s.old)
+			surge-- // until that is done
 		case s.old != nil && (s.updated != nil || s.leaving):
 			surge--
 		case !s.wanted || s.updated != nil || s.leaving:

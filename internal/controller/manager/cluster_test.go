@@ -103,7 +103,8 @@ func (c *cluster) pass(d time.Duration) {
 func (c *cluster) settle() { c.pass(5 * time.Second) }
 
 func (c *cluster) addNode(name string) {
-	room := corev1.ResourceList{"cpu": resource.MustParse("1000"), "memory": resource.MustParse("1Ti"), "pods": resource.MustParse("20000")}
+	room := corev1.ResourceList{"cpu": resource.MustParse("1000"), "memory": resource.MustParse("1Ti"), "pods": resource.MustParse("20000"),
+		"ephemeral-storage": resource.MustParse("1Ti")}
 	c.must(client.Nodes(c.Client).Create(c.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
 		Status: corev1.NodeStatus{Capacity: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}))
 	leases, key := client.Leases(c.As("system:node:"+name)), object.Key{Namespace: corev1.NamespaceNodeLease, Name: name}

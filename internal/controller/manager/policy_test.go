@@ -17,8 +17,8 @@ import (
 	"github.com/proa-project/proa/internal/object"
 )
 
-func (c *cluster) used(name corev1.ResourceName) string {
-	amount := get(c, client.ResourceQuotas, "limits").Status.Used[name].DeepCopy()
+func (c *cluster) used(quota string, name corev1.ResourceName) string {
+	amount := get(c, client.ResourceQuotas, quota).Status.Used[name].DeepCopy()
 	return amount.String()
 }
 
@@ -43,7 +43,7 @@ func TestQuotaIsExactUnderConcurrentWrites(t *testing.T) {
 			}
 		}
 		c.settle()
-		want(c, "used", c.used("secrets"), "27")
+		want(c, "used", c.used("limits", "secrets"), "27")
 	})
 }
 
@@ -54,7 +54,8 @@ func TestQuotaChargesPodsWithinItsScopes(t *testing.T) {
 			_, why, _ := strings.Cut(fmt.Sprint(err), "is forbidden: ")
 			return why
 		}
-		c.create("resourcequotas/limits", "spec: {hard: {requests.cpu: 1, requests.ephemeral-storage: 9Gi}, scopes: [NotTerminating]}")
+		c.create("resourcequotas/limits", "spec: {hard: {requests.cpu: 1}, scopes: [NotTerminating]}")
+		c.create("resourcequotas/disk", "spec: {hard: {requests.ephemeral-storage: 9Gi}}")
 		c.settle()
 		c.create("pods/ends", pod, "succeeds", "1", "")
 		c.settle()
@@ -65,7 +66,7 @@ func TestQuotaChargesPodsWithinItsScopes(t *testing.T) {
 		want(c, "refusal", refusal(c.tryCreate("pods/vague", "spec: %s", podSpec("web", ""))), "failed quota: limits: must specify requests.cpu for: main")
 		c.patch("resourcequotas/limits", "status: {hard: {requests.cpu: 7}}")
 		c.settle()
-		want(c, "used", c.used("requests.cpu")+" "+c.used("requests.ephemeral-storage"), "600m 1Gi")
+		want(c, "used", c.used("limits", "requests.cpu")+" "+c.used("disk", "requests.ephemeral-storage"), "600m 2Gi")
 		want(c, "an overwritten limit", get(c, client.ResourceQuotas, "limits").Status.Hard.Name("requests.cpu", "").Value(), 1)
 	})
 }

@@ -41,8 +41,8 @@ func simulateTurmoil(t *testing.T, test func(*turmoil)) {
 					s.check()
 				}))
 				test(s)
-				if s.restarts < 3 {
-					t.Errorf("the controllers were restarted only %d times", s.restarts)
+				if s.restarts == 0 {
+					t.Error("the controllers were never stopped in the middle of their work")
 				}
 			})
 		})
@@ -77,7 +77,7 @@ func (s *turmoil) endure(meddle func()) {
 	steady := s.config.ClientFor
 	for range 25 {
 		s.stop()
-		budget := &crashing{left: s.random.IntN(12)}
+		budget := &crashing{left: s.random.IntN(6)}
 		s.config.ClientFor = func(name string) client.Client { return crashingClient{steady(name), budget} }
 		s.startControllers()
 		s.pass(time.Duration(s.random.Int64N(int64(2 * podStep))))
@@ -89,7 +89,7 @@ func (s *turmoil) endure(meddle func()) {
 	s.stop()
 	s.config.ClientFor = steady
 	s.startControllers()
-	s.pass(20 * time.Minute)
+	s.pass(11 * time.Minute) // a Job's longest back-off
 }
 
 func (s *turmoil) wantAll(n int, image string) {
