@@ -132,7 +132,7 @@ func TestStatefulSetKeepsOrderAndClaims(t *testing.T) {
 		want(c, "pods after a bad template", c.images(), "unready v1 v1")
 		want(c, "the first to change", pods.Ready(get(c, client.Pods, "web-2")), false)
 		c.setImage("statefulsets/web", "v2")
-		c.delete("pods/web-2", background)
+
 		c.delete("pods/web-0", background)
 		c.settle()
 		want(c, "pods on each side of the partition", c.images(), "v1 v2 v2")
