@@ -49,9 +49,7 @@ type session struct {
 	manifest tree
 	usual    []string // the answer to the unedited manifest
 	under    string
-	// pending is the last create, which was a dry run. It is made for real once a later line needs it.
-	pending tree
-	path    string // of the stored object
+	path     string // of what the last create stored
 }
 
 func newSession(t *testing.T, namespace string) *session {
@@ -114,15 +112,26 @@ func (s *session) do(line string) []string {
 		if verb == "object" {
 			s.manifest, s.usual, s.under, argument = s.parse(argument), nil, "", ""
 		}
-		s.pending = s.edited(runtime.DeepCopyJSON(s.manifest), argument)
-		answer := s.send(s.create(s.pending).Param("dryRun", metav1.DryRunAll), s.pending)
+		o := s.edited(runtime.DeepCopyJSON(s.manifest), argument)
+		create := s.create(o)
+		answer, body, accepted := s.exchange(create)
+		if accepted {
+			answer = s.changes(answer, "", o, body)
+			if name := (&unstructured.Unstructured{Object: body}).GetName(); name != "" {
+				s.path = create.URL().Path + "/" + name
+			}
+		}
 		if verb == "object" {
 			s.usual = slices.DeleteFunc(slices.Clone(answer), func(line string) bool { return line[0] == '!' })
 			return answer
 		}
 		return slices.DeleteFunc(answer, func(line string) bool { return slices.Contains(s.usual, line) })
 	}
-	stored := s.stored()
+	if s.path == "" {
+		s.t.Fatalf("%s: the create before it stored nothing", line)
+	}
+	stored, err := s.read()
+	s.must(err)
 	switch verb {
 	case "post":
 		name, body, _ := strings.Cut(argument, " ")
@@ -133,7 +142,11 @@ func (s *session) do(line string) []string {
 		verb = ""
 	}
 	o := s.edited(stored, argument)
-	return s.send(s.client.Put().AbsPath(s.path, verb).Body(s.encode(o)), o)
+	answer, body, accepted := s.exchange(s.client.Put().AbsPath(s.path, verb).Body(s.encode(o)))
+	if !accepted {
+		return answer
+	}
+	return s.changes(answer, "", o, body)
 }
 
 var repetition = regexp.MustCompile(`<(.+?)\*(\d+)>`)
@@ -215,17 +228,6 @@ func (s *session) read() (o tree, err error) {
 	return o, err
 }
 
-func (s *session) stored() tree {
-	if s.path == "" {
-		create := s.create(s.pending)
-		s.must(create.Do(s.t.Context()).Error())
-		s.path = create.URL().Path + "/" + (&unstructured.Unstructured{Object: s.pending}).GetName()
-	}
-	o, err := s.read()
-	s.must(err)
-	return o
-}
-
 // forget removes the stored object. Steps that do not apply to it fail, harmlessly.
 func (s *session) forget() {
 	if s.path == "" {
@@ -254,14 +256,6 @@ func (s *session) sendThenRead(r *rest.Request, before tree) []string {
 	}
 	s.must(err)
 	return s.changes(answer, "", before, after)
-}
-
-func (s *session) send(r *rest.Request, sent tree) []string {
-	answer, body, accepted := s.exchange(r)
-	if !accepted {
-		return answer
-	}
-	return s.changes(answer, "", sent, body)
 }
 
 func (s *session) exchange(r *rest.Request) (answer []string, body tree, accepted bool) {

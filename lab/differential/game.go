@@ -107,6 +107,8 @@ func (g *game) next() tree {
 	return nil
 }
 
+func nameOf(o tree) string { return (&unstructured.Unstructured{Object: o}).GetName() }
+
 func blank(r *resource, name string) tree {
 	return tree{"apiVersion": r.kind().GroupVersion().String(), "kind": r.Kind, "metadata": tree{"name": name}}
 }
@@ -155,7 +157,15 @@ func (g *game) place(o tree) string {
 func (g *game) tryCreate(o tree, edit string) answer {
 	path := g.place(o)
 	create := request{Method: http.MethodPost, Path: path + "?dryRun=All", Body: encode(o)}
+	if g.resource.Name == "services" {
+		// Upstream's dry run gives addresses and ports that are not real, and does not check their range.
+		create.Path = path
+	}
 	x, _ := g.exchange(exchange{Edit: edit, Request: create}, create)
+	if create.Path == path {
+		g.both.upstream.remove(path+"/"+nameOf(decode(x.Upstream.Body)), false)
+		g.both.proa.remove(path+"/"+nameOf(decode(x.Proa.Body)), false)
+	}
 	return x.Upstream
 }
 

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -23,7 +22,7 @@ type life struct {
 }
 
 func (g *game) live(o tree, steps int) {
-	name := (&unstructured.Unstructured{Object: o}).GetName()
+	name := nameOf(o)
 	if name == "" || !slices.Contains(g.resource.Verbs, "update") {
 		return
 	}
@@ -130,21 +129,27 @@ func (l *life) step() bool {
 	}
 }
 
-// remove gets rid of the object on both sides, whatever state each has it in.
 func (l *life) remove() {
-	steps := []request{
-		{Method: http.MethodPatch, Path: l.path, ContentType: string(types.MergePatchType), Body: `{"metadata":{"finalizers":null}}`},
-		{Method: http.MethodDelete, Path: l.path, Body: `{"gracePeriodSeconds":0,"propagationPolicy":"Background"}`},
-	}
-	if l.bodies["finalize"] != nil {
-		steps = append(steps, request{Method: http.MethodPut, Path: l.path + "/finalize", Body: encode(blank(l.resource, l.name))}, steps[1])
-	}
-	for _, r := range steps {
-		if upstream, proa := l.both.do(r, r); upstream.Code == http.StatusNotFound && proa.Code == http.StatusNotFound {
-			return
-		}
-	}
+	l.both.upstream.remove(l.path, l.bodies["finalize"] != nil)
+	l.both.proa.remove(l.path, l.bodies["finalize"] != nil)
 	if l.resource.reconciled() {
 		l.both.settle(l.path)
+	}
+}
+
+// remove gets rid of an object, whatever state it is in. A path that names none is left alone.
+func (s server) remove(path string, finalize bool) {
+	name := path[strings.LastIndexByte(path, '/')+1:]
+	steps := []request{
+		{Method: http.MethodPatch, Path: path, ContentType: string(types.MergePatchType), Body: `{"metadata":{"finalizers":null}}`},
+		{Method: http.MethodDelete, Path: path, Body: `{"gracePeriodSeconds":0,"propagationPolicy":"Background"}`},
+	}
+	if finalize {
+		steps = append(steps, request{Method: http.MethodPut, Path: path + "/finalize", Body: encode(tree{"metadata": tree{"name": name}})}, steps[1])
+	}
+	for _, r := range steps {
+		if name == "" || s.do(r).Code == http.StatusNotFound {
+			return
+		}
 	}
 }
