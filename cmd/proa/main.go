@@ -20,7 +20,7 @@ func main() {
 	root := &cobra.Command{
 		Use:           "proa",
 		Short:         "Proa is Kubernetes in one small program",
-		Version:       "v1.37.2+proa." + cluster.Release,
+		Version:       cluster.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

@@ -44,6 +44,9 @@ import (
 // Release is the N in the version, v1.37.2+proa.N.
 const Release = "1"
 
+// Version is what the program and its nodes report.
+const Version = "v1.37.2+proa." + Release
+
 const frontProxyName = "front-proxy-client"
 
 // Options describe a control plane.

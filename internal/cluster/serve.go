@@ -86,4 +86,3 @@ func Serve(ctx context.Context, server *http.Server, serve func() error) error {
 	defer func() { <-failed }()
 	return server.Close()
 }
-

@@ -7,7 +7,9 @@ import (
 	"github.com/proa-project/proa/internal/apiserver"
 )
 
-func (s *Server) webhookResolver() webhook.ServiceResolver { return apiserver.ServiceResolver{Store: s.store} }
+func (s *Server) webhookResolver() webhook.ServiceResolver {
+	return apiserver.ServiceResolver{Store: s.store}
+}
 
 // webhookConnect has webhooks reached as everything else in the cluster is.
 func (s *Server) webhookConnect(inner webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {
@@ -26,4 +28,6 @@ func (s *Server) webhookConnect(inner webhook.AuthenticationInfoResolver) webhoo
 }
 
 // loopback reaches the API over TLS, for the libraries that can only do that.
-func (s *Server) loopback() (*rest.Config, error) { return s.Config(serverUser.Name, serverUser.Groups...) }
+func (s *Server) loopback() (*rest.Config, error) {
+	return s.Config(serverUser.Name, serverUser.Groups...)
+}

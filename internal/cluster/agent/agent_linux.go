@@ -4,23 +4,76 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
+	"net/netip"
+	"path/filepath"
 
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/config"
+	"github.com/proa-project/proa/internal/machine"
 	"github.com/proa-project/proa/internal/network"
+	"github.com/proa-project/proa/internal/node"
+	"github.com/proa-project/proa/internal/runtime"
 )
 
-// Inspect reports why this machine cannot do what the settings ask. It changes nothing.
+// Inspect reports why this machine cannot do what the settings ask.
 func Inspect(c *config.Config) (*Machine, error) {
 	addresses, err := network.NodeAddresses(c.Node.IPs, c.Node.Interface, c.Network.Ranges)
-	// A control plane alone also runs on a machine that has only loopback.
-	if chosen := len(c.Node.IPs) > 0 || c.Node.Interface != ""; err != nil && (chosen || !c.NoNode) {
-		return nil, err
+	switch {
+	case !c.NoNode:
+		err = errors.Join(err, machine.Check(machine.Config{DataDir: c.DataDir, RunDir: runtime.DefaultRunDir}))
+	case len(c.Node.IPs) == 0 && c.Node.Interface == "":
+		err = nil // a control plane alone also runs on a machine that has only loopback
 	}
-	return &Machine{config: c, addresses: addresses}, nil
+	return &Machine{config: c, addresses: addresses}, err
 }
 
 // RunIn starts the node as a part of a server in this process, and returns once it is ready.
 func (m *Machine) RunIn(ctx context.Context, server *cluster.Server, log *slog.Logger) error {
-	return errors.New("this build has no node; pass --no-node")
+	name := m.config.Node.Name
+	return m.Start(ctx, server.Client("system:node:"+name, "kubelet", user.NodesGroup), log, server.Go,
+		func(handler http.Handler) { server.ServeNode(name, handler) })
+}
+
+// Start returns once the node is ready, or ctx ends. Its parts are handed to spawn, which must end
+// ctx if one of them fails. serve is given the node's API, which checks nobody's identity.
+func (m *Machine) Start(ctx context.Context, c client.Client, log *slog.Logger, spawn func(func(context.Context) error), serve func(http.Handler)) error {
+	settings := m.config
+	links, err := network.New(network.Config{
+		Client: c, Log: log, NodeName: settings.Node.Name, NodeIPs: m.addresses,
+		RunDir: filepath.Join(runtime.DefaultRunDir, "network"), Settings: settings.Network,
+	})
+	if err != nil {
+		return err
+	}
+	spawn(links.Run)
+	containers, err := runtime.Open(ctx, runtime.Config{
+		DataDir: settings.DataDir, RunDir: runtime.DefaultRunDir, Registries: settings.Registries,
+		Handlers: settings.Node.RuntimeHandlers, Network: links, Log: log,
+	})
+	if err != nil {
+		return err
+	}
+	agent, err := node.New(node.Config{
+		Name: settings.Node.Name, Labels: settings.Node.Labels, Taints: settings.Node.Taints, Addresses: m.addresses,
+		MaxPods: settings.Node.MaxPods, Version: cluster.Version, Client: c, Settings: settings.Node.Settings, Log: log,
+		Runtime: containers, Images: containers, Streams: containers.Streams(), Cgroups: containers.Cgroups(),
+		ClusterDNS: []netip.Addr{settings.Network.Ranges.DNS()}, ClusterDomain: settings.Network.Domain, NetworkReady: links.Ready(),
+	})
+	if err != nil {
+		return errors.Join(err, containers.Close(ctx))
+	}
+	serve(agent.Handler())
+	spawn(func(ctx context.Context) error { return errors.Join(agent.Run(ctx), containers.Close(ctx)) })
+	for _, ready := range []<-chan struct{}{links.Ready(), agent.Ready()} {
+		select {
+		case <-ready:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }

@@ -13,7 +13,7 @@ import (
 
 var errNotLinux = errors.New("a node needs Linux; run the control plane alone with --no-node")
 
-// Inspect reports why this machine cannot do what the settings ask. It changes nothing.
+// Inspect reports why this machine cannot do what the settings ask.
 func Inspect(c *config.Config) (*Machine, error) {
 	if !c.NoNode {
 		return nil, errNotLinux

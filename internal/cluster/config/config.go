@@ -19,6 +19,7 @@ import (
 	"github.com/proa-project/proa/internal/apiserver/auditlog"
 	"github.com/proa-project/proa/internal/manifest"
 	"github.com/proa-project/proa/internal/network"
+	"github.com/proa-project/proa/internal/node"
 	"github.com/proa-project/proa/internal/runtime/image"
 )
 
@@ -52,6 +53,9 @@ type Node struct {
 	MaxPods   int               `json:"maxPods"`
 	IPs       []netip.Addr      `json:"ips"`
 	Interface string            `json:"interface"`
+	// RuntimeHandlers names the OCI runtime for each RuntimeClass handler.
+	RuntimeHandlers map[string]string `json:"runtimeHandlers"`
+	node.Settings
 }
 
 // Default returns the settings that hold unless something says otherwise.
@@ -82,21 +86,28 @@ func (c *Config) Load(path string) error {
 	if err := yaml.UnmarshalStrict(text, c); err != nil {
 		return fmt.Errorf("read %s: %w", path, err)
 	}
-	for _, p := range c.paths() {
-		if *p != "" && !filepath.IsAbs(*p) {
-			*p = filepath.Join(filepath.Dir(path), *p)
-		}
-	}
-	return nil
+	dir, err := filepath.Abs(filepath.Dir(path))
+	c.resolvePaths(dir)
+	return err
 }
 
-// paths returns every setting that names a file or folder.
-func (c *Config) paths() []*string {
-	paths := []*string{&c.DataDir, &c.Kubeconfig, &c.Authentication, &c.Audit.Policy, &c.Audit.Log}
-	for i := range c.Manifests {
-		paths = append(paths, &c.Manifests[i])
+// resolvePaths makes every setting that names a file or folder absolute.
+func (c *Config) resolvePaths(dir string) {
+	resolve := func(paths ...*string) {
+		for _, p := range paths {
+			if *p != "" && !filepath.IsAbs(*p) {
+				*p = filepath.Join(dir, *p)
+			}
+		}
 	}
-	return paths
+	resolve(&c.DataDir, &c.Kubeconfig, &c.Authentication, &c.Audit.Policy, &c.Audit.Log, &c.Node.StaticPods, &c.Node.ResolvConf)
+	for i := range c.Manifests {
+		resolve(&c.Manifests[i])
+	}
+	for host, registry := range c.Registries.Hosts {
+		resolve(&registry.CAFile)
+		c.Registries.Hosts[host] = registry
+	}
 }
 
 // complete fills in what follows from other settings, and reports all that is wrong.
@@ -121,18 +132,16 @@ func (c *Config) complete() error {
 	if issuer, err := url.Parse(c.TokenIssuer); c.TokenIssuer != "" && (err != nil || issuer.Scheme != "https" || issuer.Host == "" || issuer.RawQuery+issuer.Fragment != "") {
 		refuse("tokenIssuer", "must be an https URL, with no query or fragment")
 	}
-	for _, p := range c.paths() {
-		if *p != "" {
-			absolute, err := filepath.Abs(*p)
-			*p, errs = absolute, append(errs, err)
-		}
-	}
+	dir, err := os.Getwd()
+	c.resolvePaths(dir)
+	errs = append(errs, err)
 	if err := c.Network.Ranges.Check(); err != nil {
 		refuse("network.ranges", err.Error())
 	}
 	if c.NoNode {
 		return errors.Join(errs...)
 	}
+	errs = append(errs, c.Node.Check(), c.Registries.Validate())
 	refuse("node.name", validation.IsDNS1123Subdomain(c.Node.Name)...)
 	if c.Node.MaxPods < 1 {
 		refuse("node.maxPods", "must be at least 1")
