@@ -29,6 +29,7 @@ func main() {
 		sandboxCommand(),
 		imageCommand(),
 		resetCommand(),
+		tokenCommand(),
 	)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // so that a second signal ends the program at once

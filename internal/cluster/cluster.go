@@ -147,6 +147,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		DialNode:         s.nodes.dial,
 		Dial:             s.dial,
 	})
+	s.gate().Mount(handler)
 	if err := s.bootstrap(ctx); err != nil {
 		return err
 	}

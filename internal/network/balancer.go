@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/client"
@@ -70,13 +69,9 @@ func syncBalancers(ctx context.Context, c client.Client) (controller.Next, error
 	}
 	refusals := refuseTakenPorts(services, api)
 	return controller.Next{Examined: len(services) * len(nodes)}, controller.Each(services, func(s *corev1.Service) error {
-		entry := catalog.Entry{Service: s}
-		if s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
-			var err error
-			q := object.Query{Namespace: s.Namespace, Labels: labels.SelectorFromValidatedSet(labels.Set{discoveryv1.LabelServiceName: s.Name})}
-			if entry.Slices, err = client.EndpointSlices(c).List(ctx, q); err != nil {
-				return err
-			}
+		entry, err := catalog.Read(ctx, c, s)
+		if err != nil {
+			return err
 		}
 		status := balancerStatus(entry, nodes, refusals[s])
 		if equality.Semantic.DeepEqual(status, s.Status) {

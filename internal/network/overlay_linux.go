@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/proa-project/proa/internal/network/cidr"
 	"github.com/proa-project/proa/internal/network/nft"
 )
 
@@ -38,20 +37,6 @@ func overlayOverhead(addr netip.Addr) int {
 	return 70
 }
 
-// podCIDRsOf returns those of a node's ranges that lie within the cluster's, in the cluster's order.
-// No node can draw other traffic to itself by claiming a range.
-func (n *Network) podCIDRsOf(node *corev1.Node) []netip.Prefix {
-	var cidrs []netip.Prefix
-	for _, pods := range n.Ranges.Pods {
-		for _, text := range node.Spec.PodCIDRs {
-			if p, err := netip.ParsePrefix(text); err == nil && cidr.Covers([]netip.Prefix{pods}, p) {
-				cidrs = append(cidrs, p.Masked())
-			}
-		}
-	}
-	return cidrs
-}
-
 func (n *Network) nodeChanged(before, after *corev1.Node) {
 	if after != nil && after.Name == n.NodeName && n.services != nil {
 		n.services.SetZone(after.Labels[corev1.LabelTopologyZone])
@@ -59,7 +44,7 @@ func (n *Network) nodeChanged(before, after *corev1.Node) {
 	var now peer
 	if after != nil {
 		before = after
-		now.podCIDRs = n.podCIDRsOf(after)
+		now.podCIDRs = n.Ranges.partsOf(after)
 		now.addr = addressOf(after, corev1.NodeInternalIP, n.NodeIPs[0].Is4())
 	}
 	n.mu.Lock()

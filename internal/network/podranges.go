@@ -17,7 +17,7 @@ import (
 
 // podRanges knows which part of the cluster's pod ranges each node has.
 type podRanges struct {
-	cluster []netip.Prefix
+	cluster Ranges
 	log     *slog.Logger
 
 	mu sync.Mutex
@@ -27,7 +27,7 @@ type podRanges struct {
 }
 
 // assignPodRanges gives each node that lacks them a range of each family, until ctx ends.
-func assignPodRanges(ctx context.Context, c client.Client, cluster []netip.Prefix, log *slog.Logger) error {
+func assignPodRanges(ctx context.Context, c client.Client, cluster Ranges, log *slog.Logger) error {
 	r := &podRanges{cluster: cluster, log: log, held: map[string][]netip.Prefix{}, waiting: map[string]bool{}}
 	nodes := client.Nodes(c)
 	loop := controller.NewLoop("pod range", log, func(ctx context.Context, name string) (controller.Next, error) {
@@ -66,13 +66,7 @@ func (r *podRanges) note(name string, node *corev1.Node, wake func(string)) {
 		}
 		return
 	}
-	r.held[name] = nil
-	for _, text := range node.Spec.PodCIDRs {
-		// A range that a node brought with it counts only if the network would route it.
-		if p, err := netip.ParsePrefix(text); err == nil && cidr.Covers(r.cluster, p) {
-			r.held[name] = append(r.held[name], p.Masked())
-		}
-	}
+	r.held[name] = r.cluster.partsOf(node)
 	if len(node.Spec.PodCIDRs) == 0 {
 		wake(name)
 	}
@@ -89,7 +83,7 @@ func (r *podRanges) choose(name string) []netip.Prefix {
 	for _, held := range r.held {
 		taken = append(taken, held...)
 	}
-	for _, pods := range r.cluster {
+	for _, pods := range r.cluster.Pods {
 		free := firstFree(pods, nodeBits(pods), taken)
 		if !free.IsValid() {
 			if len(r.waiting) == 0 {

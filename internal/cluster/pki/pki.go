@@ -47,7 +47,7 @@ func NewAuthority(name string) (*Pair, error) {
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 	}
-	certificate, err := (&Pair{template, key}).sign(template, key.Public(), authorityLife)
+	certificate, err := (&Pair{template, key}).SignFor(template, key.Public(), authorityLife)
 	return &Pair{certificate, key}, err
 }
 
@@ -86,10 +86,11 @@ func (p *Pair) Issue(template *x509.Certificate) (*Pair, error) {
 
 // Sign returns a certificate signed by p for somebody else's key.
 func (p *Pair) Sign(template *x509.Certificate, key crypto.PublicKey) (*x509.Certificate, error) {
-	return p.sign(template, key, Life)
+	return p.SignFor(template, key, Life)
 }
 
-func (p *Pair) sign(template *x509.Certificate, key crypto.PublicKey, life time.Duration) (*x509.Certificate, error) {
+// SignFor is Sign for a certificate with a life of its own.
+func (p *Pair) SignFor(template *x509.Certificate, key crypto.PublicKey, life time.Duration) (*x509.Certificate, error) {
 	dated := *template
 	dated.NotBefore, dated.NotAfter = time.Now().Add(-clockSkew), time.Now().Add(life)
 	der, err := x509.CreateCertificate(rand.Reader, &dated, p.Certificate, key, p.Key)

@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/client"
@@ -23,6 +24,13 @@ import (
 type Entry struct {
 	Service *corev1.Service
 	Slices  []*discoveryv1.EndpointSlice
+}
+
+// Read returns a Service's entry, for a caller that keeps no catalog.
+func Read(ctx context.Context, api client.Client, s *corev1.Service) (Entry, error) {
+	selector := labels.SelectorFromValidatedSet(labels.Set{discoveryv1.LabelServiceName: s.Name})
+	all, err := client.EndpointSlices(api).List(ctx, object.Query{Namespace: s.Namespace, Labels: selector})
+	return Entry{s, all}, err
 }
 
 // Catalog is safe for concurrent use.

@@ -25,8 +25,3 @@ func Subtract(p netip.Prefix, holes []netip.Prefix) []netip.Prefix {
 func Contains(ranges []netip.Prefix, addr netip.Addr) bool {
 	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
-
-// Covers reports whether all of p lies in one of the ranges.
-func Covers(ranges []netip.Prefix, p netip.Prefix) bool {
-	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(p.Addr()) && p.Bits() >= r.Bits() })
-}
