@@ -16,7 +16,6 @@ func DefaultRoles() []object.Object {
 	var p policy
 	p.addStandard()
 	p.addControllers()
-	p.addNodeNetwork()
 	return p
 }
 

@@ -6,16 +6,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 )
 
-// addNodeNetwork lets every node read what its service proxy, DNS, overlay, network policy and
-// ingress are programmed from. Kubernetes grants the same to the add-ons that do those jobs.
-func (p *policy) addNodeNetwork() {
-	p.clusterRole("system:proa:node-network",
-		allow(read, "core", "namespaces nodes pods services"),
-		allow(read, "discovery.k8s.io", "endpointslices"),
-		allow(read, "networking.k8s.io", "ingressclasses ingresses networkpolicies servicecidrs"))
-	p.bindEverywhere("system:proa:node-network", group("system:nodes"))
-}
-
 // nodeRules are shared, and so are copied before they are stored.
 var nodeRules = sync.OnceValue(func() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{
