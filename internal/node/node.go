@@ -21,17 +21,21 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	cri "k8s.io/cri-api/pkg/apis"
 	criclient "k8s.io/cri-client/pkg"
 	"k8s.io/cri-streaming/pkg/streaming"
+	registrationapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/client/events"
+	"github.com/proa-project/proa/internal/node/device"
+	"github.com/proa-project/proa/internal/node/evict"
 	"github.com/proa-project/proa/internal/node/host"
 	"github.com/proa-project/proa/internal/node/lifecycle"
-	"github.com/proa-project/proa/internal/node/probe"
+	"github.com/proa-project/proa/internal/node/plugin"
 	"github.com/proa-project/proa/internal/node/pull"
+	"github.com/proa-project/proa/internal/node/static"
+	"github.com/proa-project/proa/internal/node/stats"
 	"github.com/proa-project/proa/internal/node/stream"
 	"github.com/proa-project/proa/internal/node/volume"
 )
@@ -61,7 +65,9 @@ type Config struct {
 	// RootDir and LogDir default to /var/lib/kubelet and /var/log, where drivers and log shippers look.
 	RootDir, LogDir string
 	Settings        Settings
-	Log             *slog.Logger
+	// CheckPod gives a pod the API's defaults, and says what the API would refuse. Only static pods need it.
+	CheckPod func(*corev1.Pod) error
+	Log      *slog.Logger
 }
 
 // Node is one node's agent.
@@ -69,6 +75,8 @@ type Node struct {
 	Config
 	facts   host.Facts
 	events  *events.Recorder
+	stats   *stats.Collector
+	probes  stats.Probes
 	pods    atomic.Pointer[lifecycle.Manager] // nil until the node is registered
 	object  atomic.Pointer[corev1.Node]
 	ready   chan struct{}
@@ -82,6 +90,9 @@ type Node struct {
 func New(config Config) (*Node, error) {
 	if err := config.Settings.Check(); err != nil {
 		return nil, err
+	}
+	if config.Settings.StaticPods != "" && config.CheckPod == nil {
+		return nil, errors.New("static pods need Config.CheckPod")
 	}
 	config.RootDir, config.LogDir = cmp.Or(config.RootDir, "/var/lib/kubelet"), cmp.Or(config.LogDir, "/var/log")
 	config.ClusterDomain = cmp.Or(config.ClusterDomain, "cluster.local")
@@ -100,10 +111,14 @@ func New(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Node{
-		Config: config, facts: facts, events: events.New(config.Client, "kubelet", config.Name, config.Log),
+	n := &Node{
+		Config: config, probes: stats.NewProbes(), facts: facts, events: events.New(config.Client, "kubelet", config.Name, config.Log),
 		ready: make(chan struct{}), changed: make(chan struct{}, 1),
-	}, nil
+	}
+	n.stats = &stats.Collector{
+		NodeName: n.Name, RootDir: n.RootDir, Runtime: n.Runtime, Images: n.Images, Pods: func() []*lifecycle.View { return n.pods.Load().Pods() },
+	}
+	return n, nil
 }
 
 // Remote connects to a container runtime such as containerd.
@@ -142,21 +157,64 @@ func (n *Node) run(ctx context.Context, group *errgroup.Group) error {
 	if err := n.register(ctx); err != nil {
 		return fmt.Errorf("register node %s: %w", n.Name, err)
 	}
+	puller := &pull.Puller{
+		Images: n.Images, Dir: filepath.Join(n.RootDir, "image-access"), Providers: n.Settings.CredentialProviders, Changed: n.imagesChanged,
+	}
+	volumes := volume.NewManager(n.RootDir, n.object.Load)
+	plugins, err := device.NewPlugins(n.RootDir, volumes, n.Log, n.devicesChanged)
+	if err != nil {
+		return fmt.Errorf("read which devices pods hold: %w", err)
+	}
+	claims, err := device.NewClaims(n.Client, volumes)
+	if err != nil {
+		return fmt.Errorf("read which claims pods hold: %w", err)
+	}
 	pods := lifecycle.New(lifecycle.Config{
 		Client: n.Client, Runtime: n.Runtime, RuntimeName: runtimeName, Cgroups: n.Cgroups, Events: n.events, Log: n.Log,
-		Puller:  &pull.Puller{Images: n.Images, Dir: filepath.Join(n.RootDir, "image-access"), Pulled: n.imagesChanged},
-		Volumes: volume.NewManager(n.RootDir, n.object.Load),
-		Node:    n.object.Load, NetworkReady: n.NetworkReady,
-		Probed: func(*corev1.Pod, string, probe.Kind, error) {}, Removed: func(types.UID) {},
+		Puller: puller, Volumes: volumes, Devices: []lifecycle.Devices{plugins, claims},
+		Node: n.object.Load, NetworkReady: n.NetworkReady, Probed: n.probes.Count, Removed: n.probes.Forget,
 		HostIPs: texts(n.Addresses), ClusterDNS: texts(n.ClusterDNS), ClusterDomain: n.ClusterDomain, ResolvConf: n.Settings.ResolvConf,
 		RootDir: n.RootDir, LogDir: n.LogDir, AllowedUnsafeSysctls: n.Settings.AllowedUnsafeSysctls,
-		PodPidsLimit: max(n.Settings.PodPidsLimit, 0), AppArmor: n.facts.AppArmor,
+		PodPidsLimit: n.podPidsLimit(), AppArmor: n.facts.AppArmor,
 	})
 	n.pods.Store(pods)
+	folder := &static.Folder{Dir: n.Settings.StaticPods, NodeName: n.Name, Check: n.CheckPod, Log: n.Log}
+	staticPods := folder.Read()
 	started := make(chan struct{})
-	group.Go(func() error { return pods.Run(ctx, nil, func() { close(started) }) })
-	group.Go(func() error { return n.keepLease(ctx) })
+	evictor := &evict.Evictor{
+		Thresholds: n.Settings.EvictBelow, RootDir: n.RootDir, Pods: pods, Stats: n.stats, Puller: puller, Log: n.Log,
+		Pressure: func(kinds map[corev1.NodeConditionType]bool) { n.update(func(r *report) { r.pressure = kinds }) },
+	}
+	registry := &plugin.Registry{Dir: filepath.Join(n.RootDir, "plugins_registry"), Log: n.Log, Handlers: map[string]plugin.Handler{
+		registrationapi.DevicePlugin: plugins, registrationapi.DRAPlugin: claims,
+	}}
+	for _, run := range []func(context.Context) error{
+		n.keepLease, evictor.Run, registry.Run, plugins.Run,
+		func(ctx context.Context) error {
+			return device.ServeResources(ctx, n.RootDir, pods.Pods, plugins, claims)
+		},
+		func(ctx context.Context) error {
+			return pods.Run(ctx, staticPods, func() {
+				close(started)
+				group.Go(func() error { return folder.Watch(ctx, pods.SetStatic) })
+			})
+		},
+	} {
+		group.Go(func() error { return run(ctx) })
+	}
 	return n.keepStatus(ctx, started)
+}
+
+// podPidsLimit by default keeps any one pod from taking the processes that the machine needs.
+func (n *Node) podPidsLimit() int64 {
+	if n.Settings.PodPidsLimit != 0 {
+		return max(n.Settings.PodPidsLimit, 0)
+	}
+	_, limit, _ := host.ReadProcesses() // if that is unknown, there is no limit
+	if !n.facts.LimitsProcesses {
+		return 0
+	}
+	return limit / 2
 }
 
 func texts(addresses []netip.Addr) []string {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,7 +32,18 @@ func (n *Node) Handler() http.Handler {
 	mux.HandleFunc("/portForward/{namespace}/{pod}", n.withPod(func(w http.ResponseWriter, r *http.Request, view *lifecycle.View) {
 		stream.PortForward(w, r, n.Streams, view.Pod.Name, view.SandboxID)
 	}))
-	mux.Handle("GET /logs/", http.StripPrefix("/logs/", http.FileServer(http.Dir(filepath.Clean(n.LogDir)))))
+	mux.HandleFunc("GET /stats/summary", func(w http.ResponseWriter, r *http.Request) {
+		if summary, err := n.stats.Summary(r.Context(), flag(r.URL.Query(), "only_cpu_and_memory")); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		} else {
+			writeJSON(w, summary)
+		}
+	})
+	mux.HandleFunc("GET /metrics", n.stats.ServeNode)
+	mux.HandleFunc("GET /metrics/resource", n.stats.ServeResources)
+	mux.HandleFunc("GET /metrics/cadvisor", n.stats.ServeContainers)
+	mux.Handle("GET /metrics/probes", n.probes)
+	mux.Handle("GET /logs/", http.StripPrefix("/logs/", http.FileServer(http.Dir(n.LogDir))))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if n.pods.Load() == nil {
 			http.Error(w, "the node is starting", http.StatusServiceUnavailable)

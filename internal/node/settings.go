@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/node/util/sysctl"
 
 	"github.com/proa-project/proa/internal/node/evict"
+	"github.com/proa-project/proa/internal/node/pull"
 	"github.com/proa-project/proa/internal/node/translate"
 )
 
@@ -23,6 +25,7 @@ type Settings struct {
 	Reserved             corev1.ResourceList `json:"reserved,omitempty"`
 	EvictBelow           evict.Thresholds    `json:"evictBelow,omitempty"`
 	PodPidsLimit         int64               `json:"podPidsLimit,omitempty"`
+	CredentialProviders  []pull.Provider     `json:"credentialProviders,omitempty"`
 	ExternalCloud        bool                `json:"externalCloud,omitempty"`
 }
 
@@ -46,6 +49,11 @@ func (s *Settings) Check() error {
 	}
 	if err := s.EvictBelow.Check(); err != nil {
 		refuse("evictBelow", "%v", err)
+	}
+	for i, provider := range s.CredentialProviders {
+		if len(provider.Command) == 0 || !filepath.IsAbs(provider.Command[0]) || len(provider.MatchImages) == 0 {
+			refuse(fmt.Sprintf("credentialProviders[%d]", i), "needs matchImages, and a command that starts with an absolute path")
+		}
 	}
 	if s.PodPidsLimit < -1 {
 		refuse("podPidsLimit", "must be a number of processes, or -1 for no limit")

@@ -57,6 +57,12 @@ func (n *Node) update(edit func(*report)) {
 
 func (n *Node) imagesChanged() { n.update(func(r *report) { r.imagesStale = true }) }
 
+func (n *Node) devicesChanged(name corev1.ResourceName, all, healthy int) {
+	n.update(func(r *report) {
+		r.capacity[name], r.allocatable[name] = *resource.NewQuantity(int64(all), resource.DecimalSI), *resource.NewQuantity(int64(healthy), resource.DecimalSI)
+	})
+}
+
 // describe fills in the report for the first time, and returns the runtime's name.
 func (n *Node) describe(ctx context.Context) (string, error) {
 	version, err := n.Runtime.Version(ctx, "0.1.0")

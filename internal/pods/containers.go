@@ -2,6 +2,7 @@ package pods
 
 import (
 	"iter"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -17,4 +18,9 @@ func Containers(pod *corev1.Pod) iter.Seq[*corev1.Container] {
 			}
 		}
 	}
+}
+
+// Extended reports whether a resource is one that a device plugin or an administrator has added.
+func Extended(name corev1.ResourceName) bool {
+	return strings.Contains(string(name), "/") && !strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
 }

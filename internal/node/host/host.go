@@ -11,6 +11,8 @@ type Facts struct {
 	// Capacity has the processors, the memory and the huge pages.
 	Capacity corev1.ResourceList
 	AppArmor bool
+	// LimitsProcesses says that the pids cgroup controller is there.
+	LimitsProcesses bool
 }
 
 // Memory is the machine's memory, in bytes.

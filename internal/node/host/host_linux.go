@@ -43,7 +43,8 @@ func ReadFacts() (Facts, error) {
 			corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
 			corev1.ResourceMemory: *resource.NewQuantity(int64(memory.Total), resource.BinarySI),
 		},
-		AppArmor: text("/sys/module/apparmor/parameters/enabled") == "Y",
+		AppArmor:        text("/sys/module/apparmor/parameters/enabled") == "Y",
+		LimitsProcesses: strings.Contains(text("/proc/self/cgroup"), ":pids:") || slices.Contains(strings.Fields(text("/sys/fs/cgroup/cgroup.controllers")), "pids"),
 	}
 	if memory.SwapTotal > 0 {
 		facts.Info.Swap = &corev1.NodeSwapStatus{Capacity: new(int64(memory.SwapTotal))}

@@ -19,6 +19,7 @@ import (
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/node/translate"
 	"github.com/proa-project/proa/internal/object"
+	"github.com/proa-project/proa/internal/pods"
 )
 
 // criticalPriority is that of the class system-cluster-critical.
@@ -120,11 +121,6 @@ func (m *Manager) forbiddenSysctl(pod *corev1.Pod, name string) string {
 	return ""
 }
 
-// extended reports whether a resource is one that a device plugin or an administrator has added.
-func extended(name corev1.ResourceName) bool {
-	return strings.Contains(string(name), "/") && !strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
-}
-
 // ledger is the room that pods have been granted.
 type ledger struct {
 	mu       sync.Mutex
@@ -189,7 +185,7 @@ func clash(a, b corev1.ContainerPort) bool {
 // lacking names a resource of which there is too little for b to take the place of held.
 func (l *ledger) lacking(b, held *booking, node *corev1.Node) (corev1.ResourceName, string) {
 	for name, wanted := range b.amounts {
-		if _, offered := node.Status.Allocatable[name]; wanted <= held.amounts[name] || !offered && extended(name) {
+		if _, offered := node.Status.Allocatable[name]; wanted <= held.amounts[name] || !offered && pods.Extended(name) {
 			continue // a scheduler may hand out resources that no node lists
 		}
 		if used, capacity := l.used[name]-held.amounts[name], amount(node.Status.Allocatable, name); wanted > capacity-used {

@@ -128,7 +128,7 @@ func (w *worker) over() bool {
 func usesDevices(pod *corev1.Pod) bool {
 	for c := range pods.Containers(pod) {
 		for name := range c.Resources.Limits {
-			if extended(name) {
+			if pods.Extended(name) {
 				return true
 			}
 		}

@@ -307,10 +307,10 @@ func (m *Manager) wake(uid types.UID) {
 
 // View is a pod as the node has it, which may be ahead of the API. Nothing edits it.
 type View struct {
-	Pod       *corev1.Pod
-	SandboxID string
-	LogDir    string
-	Volumes   map[string]volume.Mounted
+	Pod            *corev1.Pod
+	SandboxID      string
+	Cgroup, LogDir string
+	Volumes        map[string]volume.Mounted
 	// Static says that the pod comes from a file, and Ending that it is being stopped or has been.
 	Static, Ending bool
 }

@@ -32,7 +32,10 @@ func (w *worker) publish() {
 	if shown.Status = base.Status; w.static || !settled(base) {
 		shown.Status = w.status(&base.Status)
 	}
-	w.view.Store(&View{Pod: shown, SandboxID: w.sandbox.id, LogDir: w.logDir, Volumes: w.volumes.Mounted, Static: w.static, Ending: w.ending != nil})
+	w.view.Store(&View{
+		Pod: shown, SandboxID: w.sandbox.id, Cgroup: w.Cgroups.Parent(w.cgroup()), LogDir: w.logDir,
+		Volumes: w.volumes.Mounted, Static: w.static, Ending: w.ending != nil,
+	})
 
 	if w.ending == nil && (w.starting || w.sandbox.busy || w.volumes.busy && !w.volumes.Complete) {
 		if !w.reached(w.holdUntil) {

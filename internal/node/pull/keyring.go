@@ -18,6 +18,8 @@ type login struct {
 	Password string `json:"password"`
 	Auth     string `json:"auth"`
 	scope    string
+	// nodes says that it comes from a provider, and so is not the pod's.
+	nodes bool
 }
 
 // logins returns the entries of the Secrets that are for a repository, the most specific first.

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/distribution/reference"
@@ -41,9 +42,14 @@ func (e *Error) Unwrap() error { return e.Err }
 type Puller struct {
 	Images cri.ImageManagerService
 	// Dir remembers which credentials gave access to which images, as hashes.
-	Dir string
-	// Pulled is called after each pull.
-	Pulled func()
+	Dir       string
+	Providers []Provider
+	// Changed is called when an image has come or gone.
+	Changed func()
+
+	cache providerCache
+	mu    sync.Mutex
+	used  map[string]time.Time // by image ID
 }
 
 // Request is one container's or volume's need.
@@ -75,6 +81,7 @@ func (p *Puller) Ensure(ctx context.Context, r Request) (*runtimeapi.Image, erro
 			return nil, fail(ReasonInspect, "InspectFailed", fmt.Errorf("failed to inspect image %q: %w", r.Image, err))
 		}
 		if image := present.GetImage(); image != nil && p.mayUse(image, r.Secrets) {
+			p.touch(image.Id)
 			r.Event(corev1.EventTypeNormal, "Pulled", "Container image %q already present on machine and can be accessed by the pod", r.Image)
 			return image, nil
 		}
@@ -93,18 +100,23 @@ func (p *Puller) Ensure(ctx context.Context, r Request) (*runtimeapi.Image, erro
 	}
 	took := time.Since(began).Truncate(time.Millisecond)
 	r.Event(corev1.EventTypeNormal, "Pulled", "Successfully pulled image %q in %v (%v including waiting). Image size: %d bytes.", r.Image, took, took, image.Size)
-	p.Pulled()
+	p.touch(image.Id)
+	p.Changed()
 	return image, nil
 }
 
 func (p *Puller) pull(ctx context.Context, spec *runtimeapi.ImageSpec, repository string, r Request) (*runtimeapi.Image, error) {
 	candidates := logins(r.Secrets, repository)
-	if len(candidates) == 0 {
-		candidates = []login{{}}
-	} else if err := p.note(private(repository)); err != nil { // first, so that the image is never there unguarded
-		return nil, err
+	if len(candidates) > 0 { // first, so that the image is never there unguarded
+		if err := p.note(private(repository)); err != nil {
+			return nil, err
+		}
 	}
-	var errs []error
+	provided, err := p.provided(ctx, repository)
+	if candidates = append(candidates, provided...); len(candidates) == 0 {
+		candidates = []login{{}}
+	}
+	errs := []error{err}
 	for _, candidate := range candidates {
 		var auth *runtimeapi.AuthConfig
 		if candidate != (login{}) {
@@ -121,6 +133,8 @@ func (p *Puller) pull(ctx context.Context, spec *runtimeapi.ImageSpec, repositor
 			return nil, err
 		case status.GetImage() == nil:
 			return nil, errors.New("it was removed as soon as it was pulled")
+		case p.noted(private(repository)) && candidate.nodes:
+			err = p.note(granted(status.Image.Id, login{}))
 		case p.noted(private(repository)):
 			err = p.note(granted(status.Image.Id, candidate))
 		}
