@@ -30,7 +30,7 @@ func resetNode(ctx context.Context, dataDir string) error {
 	}
 	errs := []error{network.Reset(), mounts.RemoveAll(runtime.DefaultRunDir), runtime.RemoveData(dataDir)}
 	if foreignSign(kubeletDir) == "" { // or else another kubelet has moved in since
-		for _, name := range []string{"pods", "plugins", "plugins_registry", "device-plugins", "pod-resources"} {
+		for _, name := range []string{"pods", "projections", "image-access", "plugins", "plugins_registry", "device-plugins", "pod-resources"} {
 			errs = append(errs, mounts.RemoveAll(filepath.Join(kubeletDir, name)))
 		}
 		errs = append(errs, mounts.RemoveAll("/var/log/pods"), mounts.RemoveAll("/var/log/containers"))
