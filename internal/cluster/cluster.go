@@ -35,6 +35,7 @@ import (
 	"github.com/proa-project/proa/internal/cluster/pki"
 	"github.com/proa-project/proa/internal/controller/manager"
 	"github.com/proa-project/proa/internal/network"
+	"github.com/proa-project/proa/internal/node/usage"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/scheduler"
 	"github.com/proa-project/proa/internal/store"
@@ -148,6 +149,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		Dial:             s.dial,
 	})
 	s.gate().Mount(handler)
+	handler.HandleGroup(apiserver.LocalAPI{Version: usage.Version(), Resources: usage.Resources(), Handler: usage.Handler(s.Admin(), s.nodes.dial)})
 	if err := s.bootstrap(ctx); err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func (m *Machine) Start(ctx context.Context, c client.Client, log *slog.Logger, 
 	}
 	agent, err := node.New(node.Config{
 		Name: settings.Node.Name, Labels: settings.Node.Labels, Taints: settings.Node.Taints, Addresses: m.addresses,
-		MaxPods: settings.Node.MaxPods, Version: cluster.Version, Client: c, Settings: settings.Node.Settings, Log: log,
+		MaxPods: settings.Node.MaxPods, Version: cluster.Version, Client: c, Settings: settings.Node.Settings, CheckPod: CheckPod, Log: log,
 		Runtime: containers, Images: containers, Streams: containers.Streams(), Cgroups: containers.Cgroups(),
 		ClusterDNS: []netip.Addr{settings.Network.Ranges.DNS()}, ClusterDomain: settings.Network.Domain, NetworkReady: links.Ready(),
 	})
