@@ -113,6 +113,28 @@ func itemOf(ctx context.Context, k *kinds.Kind, r *store.Record) (Item, error) {
 	return Item{Object: o}, err
 }
 
+// itemsOf is [itemOf] for many objects, which a conversion webhook is asked about in one call.
+func itemsOf(ctx context.Context, k *kinds.Kind, records []*store.Record) (items []Item, err error) {
+	items = make([]Item, len(records))
+	if k.Storage == nil || k.Storage.FromAll == nil {
+		for i := 0; i < len(records) && err == nil; i++ {
+			items[i], err = itemOf(ctx, k, records[i])
+		}
+		return items, err
+	}
+	objects := make([]object.Object, len(records))
+	for i, r := range records {
+		objects[i] = r.Object
+	}
+	objects, err = k.Storage.FromAll(ctx, objects)
+	for i, o := range objects {
+		if items[i].Object = o; o == records[i].Object {
+			items[i].record = records[i]
+		}
+	}
+	return items, err
+}
+
 // statusOf gives a store's error the form that clients know. Conflicts are the caller's to handle.
 func statusOf(err error) error {
 	switch {

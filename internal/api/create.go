@@ -50,7 +50,7 @@ func clearServerFields(o object.Object) {
 
 // create stores an object whose fields have been tracked, or returns [store.ErrConflict].
 func (a *API) create(ctx context.Context, req *Request, o object.Object) (Item, error) {
-	if _, err := a.openNamespace(req, o); err != nil {
+	if _, err := a.openHomes(req, o); err != nil {
 		return Item{}, err
 	}
 	if err := a.mutate(ctx, req, admission.Create, o, nil); err != nil {
@@ -79,25 +79,32 @@ func (a *API) create(ctx context.Context, req *Request, o object.Object) (Item, 
 	return a.finish(ctx, req, nil, o, nil)
 }
 
-// insert stores a new object only while its namespace is open, however closely the two race. So once a
-// namespace is terminating, emptying it once is enough.
+// insert stores a new object only while its namespace and definition are open, however closely they
+// race. So once either is terminating, emptying it once is enough.
 func (a *API) insert(ctx context.Context, req *Request, stored object.Object) (*store.Record, error) {
 	for {
-		guard, err := a.openNamespace(req, stored)
+		guards, err := a.openHomes(req, stored)
 		if err != nil {
 			return nil, err
 		}
-		record, err := a.store.Put(ctx, req.Kind.StoredAs(), stored, nil, store.PutOptions{Guard: guard})
+		record, err := a.store.Put(ctx, req.Kind.StoredAs(), stored, nil, store.PutOptions{Guards: guards})
 		if !errors.Is(err, store.ErrGuard) {
 			return record, err
 		}
 	}
 }
 
-// openNamespace returns a guard on the namespace that o is to be created in, if it has one.
-func (a *API) openNamespace(req *Request, o object.Object) (*store.Guard, error) {
+// openHomes returns guards on the definition and the namespace that o is to be created in, if it has them.
+func (a *API) openHomes(req *Request, o object.Object) (guards []store.Guard, err error) {
+	if custom := req.Kind.Custom; custom != nil {
+		definition := a.store.Get(Definitions, object.KeyOf(custom.Definition))
+		if definition == nil || definition.Object.GetDeletionTimestamp() != nil {
+			return nil, apierrors.NewForbidden(req.resource(), o.GetName(), errors.New("create not allowed while custom resource definition is terminating"))
+		}
+		guards = append(guards, store.Guard{Resource: Definitions, Key: definition.Key, Revision: definition.Revision})
+	}
 	if !req.Kind.Namespaced {
-		return nil, nil
+		return guards, nil
 	}
 	name := req.Key.Namespace
 	namespace := a.store.Get(namespacesResource, object.Key{Name: name})
@@ -112,7 +119,7 @@ func (a *API) openNamespace(req *Request, o object.Object) (*store.Guard, error)
 		}}
 		return nil, err
 	}
-	return &store.Guard{Resource: namespacesResource, Key: namespace.Key, Revision: namespace.Revision}, nil
+	return append(guards, store.Guard{Resource: namespacesResource, Key: namespace.Key, Revision: namespace.Revision}), nil
 }
 
 func (a *API) alreadyExists(req *Request, o object.Object) error {

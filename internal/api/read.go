@@ -105,20 +105,20 @@ func (a *API) List(ctx context.Context, req *Request, options metav1.ListOptions
 
 	counted := options.LabelSelector == "" && options.FieldSelector == ""
 	list := &List{Meta: metav1.ListMeta{ResourceVersion: strconv.FormatInt(snapshot.Revision, 10)}}
+	var page []*store.Record
 	var beyond int64
 	for record := range snapshot.Select(q, mark.After) {
-		if options.Limit > 0 && int64(len(list.Items)) == options.Limit {
+		if options.Limit > 0 && int64(len(page)) == options.Limit {
 			if beyond++; counted && mark.Remaining == 0 {
 				continue
 			}
 			beyond = max(mark.Remaining-options.Limit, 1)
 			break
 		}
-		item, err := itemOf(ctx, req.Kind, record)
-		if err != nil {
-			return nil, err
-		}
-		list.Items = append(list.Items, item)
+		page = append(page, record)
+	}
+	if list.Items, err = itemsOf(ctx, req.Kind, page); err != nil {
+		return nil, err
 	}
 	if beyond > 0 {
 		snapshot.Keep()

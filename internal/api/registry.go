@@ -1,7 +1,6 @@
 package api
 
 import (
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,12 +10,13 @@ import (
 	"github.com/proa-project/proa/internal/kinds"
 )
 
+// Definitions is the resource of CustomResourceDefinitions.
+var Definitions = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
+
 // Registry is the set of kinds being served. Reading it takes no lock.
 type Registry struct {
-	view atomic.Pointer[registryView]
-
-	mu     sync.Mutex
-	custom map[string][]*kinds.Kind // by who declared them
+	view    atomic.Pointer[registryView]
+	refresh func()
 }
 
 type registryView struct {
@@ -34,41 +34,41 @@ type kindState struct {
 }
 
 func newRegistry() *Registry {
-	r := &Registry{custom: map[string][]*kinds.Kind{}}
+	r := &Registry{refresh: func() {}}
 	r.view.Store(&registryView{})
-	r.Set("", nil)
+	r.SetCustom(nil)
 	return r
 }
 
 // Lookup returns nil if the resource is not served.
 func (r *Registry) Lookup(resource schema.GroupVersionResource) *kinds.Kind {
-	return r.view.Load().byResource[resource]
+	return r.current().byResource[resource]
 }
 
 // LookupKind is Lookup by apiVersion and kind. It also finds the bodies of subresources.
 func (r *Registry) LookupKind(gvk schema.GroupVersionKind) *kinds.Kind {
-	return r.view.Load().byKind[gvk]
+	return r.current().byKind[gvk]
 }
 
 // All returns the kinds, built-in ones first. The slice is shared.
-func (r *Registry) All() []*kinds.Kind { return r.view.Load().all }
+func (r *Registry) All() []*kinds.Kind { return r.current().all }
 
 // Generation rises with every change, and so suits a cache key.
-func (r *Registry) Generation() uint64 { return r.view.Load().generation }
+func (r *Registry) Generation() uint64 { return r.current().generation }
 
-// Set replaces the kinds that an owner has declared, and ends the watches on those that go.
-// A built-in resource cannot be displaced.
-func (r *Registry) Set(owner string, declared []*kinds.Kind) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.custom[owner] = declared; declared == nil {
-		delete(r.custom, owner)
-	}
-	candidates := slices.Clone(kinds.BuiltIn())
-	for _, owner := range slices.Sorted(maps.Keys(r.custom)) {
-		candidates = append(candidates, r.custom[owner]...)
-	}
+// RefreshWith has refresh called before every look at the registry, so that it can call SetCustom
+// if need be. It is for setting up, before the registry is in use.
+func (r *Registry) RefreshWith(refresh func()) { r.refresh = refresh }
 
+func (r *Registry) current() *registryView {
+	r.refresh()
+	return r.view.Load()
+}
+
+// SetCustom replaces the custom kinds, and ends the watches on those that go. A built-in resource
+// cannot be displaced. Calls must not overlap.
+func (r *Registry) SetCustom(custom []*kinds.Kind) {
+	candidates := slices.Concat(kinds.BuiltIn(), custom)
 	old := r.view.Load()
 	view := &registryView{
 		generation: old.generation + 1,
@@ -102,7 +102,7 @@ func (r *Registry) Set(owner string, declared []*kinds.Kind) {
 
 // stateOf also serves a request that is still running when its kind is withdrawn.
 func (r *Registry) stateOf(k *kinds.Kind) *kindState {
-	state := r.view.Load().state[k]
+	state := r.current().state[k]
 	if state == nil {
 		state = &kindState{withdrawn: make(chan struct{})}
 		close(state.withdrawn)

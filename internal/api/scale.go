@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,7 +32,7 @@ func scaleOf(k *kinds.Kind, o object.Object) (*autoscalingv1.Scale, error) {
 // rescale shows admission the scale, and writes the object that it belongs to.
 func (a *API) rescale(ctx context.Context, req *Request, record *store.Record, old object.Object, next revise) (Item, error) {
 	oldScale, err := scaleOf(req.Kind, old)
-	if err != nil {
+	if err != nil && !errors.Is(err, kinds.ErrNoReplicas) {
 		return Item{}, err
 	}
 	scale, err := next(oldScale)

@@ -92,7 +92,7 @@ func (s scheme) ConvertToVersion(in runtime.Object, target runtime.GroupVersione
 			if gvk == want {
 				return in, nil
 			}
-			return k.Custom.Converter.ConvertToVersion(in, target)
+			return k.Custom.Convert(in.(object.Object), want.GroupVersion())
 		}
 	}
 	if from == nil || to == nil || from.StoredAs() != to.StoredAs() {

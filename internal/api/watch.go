@@ -143,11 +143,11 @@ func (w *Watch) Next(ctx context.Context) ([]Event, error) {
 func (w *Watch) nextInitial(ctx context.Context) ([]Event, error) {
 	n := min(len(w.existing), initialBatch)
 	events := make([]Event, n, n+1)
-	for i, record := range w.existing[:n] {
-		item, err := itemOf(ctx, w.kind, record)
-		if err != nil {
-			return nil, err
-		}
+	items, err := itemsOf(ctx, w.kind, w.existing[:n])
+	if err != nil {
+		return nil, err
+	}
+	for i, item := range items {
 		events[i] = Event{watch.Added, item}
 	}
 	if w.existing = w.existing[n:]; len(w.existing) == 0 {

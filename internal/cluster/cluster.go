@@ -24,6 +24,7 @@ import (
 
 	"github.com/proa-project/proa/internal/api"
 	"github.com/proa-project/proa/internal/api/admission"
+	"github.com/proa-project/proa/internal/api/crd"
 	"github.com/proa-project/proa/internal/api/identity"
 	"github.com/proa-project/proa/internal/api/services"
 	"github.com/proa-project/proa/internal/apiserver"
@@ -121,6 +122,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.API = api.New(s.store)
+	definitions := crd.Install(crd.Config{API: s.API, Services: s.webhookResolver(), Connect: s.webhookConnect, Log: s.options.Log})
 	allowsAnonymous, err := s.openAccess()
 	if err != nil {
 		return err
@@ -155,6 +157,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	}
 	s.Go(func(ctx context.Context) error { return s.serve(ctx, handler) })
 	s.Go(handler.Run)
+	s.Go(func(ctx context.Context) error { return definitions.Run(ctx, serverUser) })
 	if s.options.NoControllers {
 		return nil
 	}

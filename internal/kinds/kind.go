@@ -7,11 +7,11 @@ package kinds
 
 import (
 	"context"
+	"errors"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -122,6 +122,8 @@ func (k *Kind) StoredAs() schema.GroupResource {
 type Storage struct {
 	Resource schema.GroupResource
 	To, From func(context.Context, object.Object) (object.Object, error)
+	// FromAll is From for many objects at once, where that is cheaper. It may be nil.
+	FromAll func(context.Context, []object.Object) ([]object.Object, error)
 }
 
 // Custom is what the API needs to know of a custom kind, and knows of a built-in one by its Go type.
@@ -132,9 +134,12 @@ type Custom struct {
 	Prune func(object.Object) (unknown []string, err error)
 	// Types gives the schemas that field ownership is tracked by, for every version.
 	Types func() (managedfields.TypeConverter, error)
-	// Converter converts between the versions.
-	Converter runtime.ObjectConvertor
+	// Convert returns a copy of an object in another version.
+	Convert func(object.Object, schema.GroupVersion) (object.Object, error)
 }
+
+// ErrNoReplicas is wrapped by [Scaler.Get] for an object that has no size yet, but can be given one.
+var ErrNoReplicas = errors.New("does not exist")
 
 // Scaler reads and writes an object's size.
 type Scaler[T object.Object] struct {

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/proa-project/proa/internal/object"
@@ -127,7 +128,9 @@ func (l *localLog) settle(batch []*pending) {
 	taken := map[place]bool{}
 	accepted := make([]*Write, 0, len(batch))
 	for _, p := range batch {
-		if g := p.Guard; g != nil && (taken[place{g.Resource, g.Key}] || l.sink.RevisionOf(g.Resource, g.Key) != g.Revision) {
+		if slices.ContainsFunc(p.Guards, func(g Guard) bool {
+			return taken[place{g.Resource, g.Key}] || l.sink.RevisionOf(g.Resource, g.Key) != g.Revision
+		}) {
 			p.err = ErrGuard
 			continue
 		}

@@ -28,7 +28,7 @@ type Write struct {
 	Data     []byte // nil deletes the object
 	Expect   int64  // the revision that the object must be at, or 0 if it must not exist
 	Volatile bool   // need not survive a crash
-	Guard    *Guard
+	Guards   []Guard
 	Revision int64 // set by the log
 
 	record *Record // saves decoding Data, when the log hands back the write that it was given

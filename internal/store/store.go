@@ -166,7 +166,7 @@ type PutOptions struct {
 	// Volatile lets the write skip the disk, so that a crash may bring back the object's last
 	// durable state. It is for heartbeats, and only replaces an object.
 	Volatile bool
-	Guard    *Guard
+	Guards   []Guard
 }
 
 // Put stores o in place of old, which is nil for a new object, or fails with [ErrConflict]. It takes
@@ -182,7 +182,7 @@ func (s *Store) Put(ctx context.Context, r Resource, o object.Object, old *Recor
 		return nil, ErrTooLarge
 	}
 	record := s.newRecord(o, data)
-	w := &Write{Resource: r, Key: record.Key, Data: data, Guard: options.Guard, record: record}
+	w := &Write{Resource: r, Key: record.Key, Data: data, Guards: options.Guards, record: record}
 	if old != nil {
 		if old.size == record.size && old.sum == record.sum {
 			if s.Get(r, old.Key) != old {
