@@ -44,7 +44,7 @@ func TestAWriteThatChangesNothingTakesNoRevision(t *testing.T) {
 
 func TestAGuardedWriteFailsOnceItsGuardChanges(t *testing.T) {
 	onEachLog(t, func(t *testing.T, s *store.Store) {
-		guarded := store.PutOptions{Guard: &store.Guard{Resource: pods, Key: keyOf("guard"), Revision: put(t, s, pod("guard", "1")).Revision}}
+		guarded := store.PutOptions{Guards: []store.Guard{{Resource: pods, Key: keyOf("guard"), Revision: put(t, s, pod("guard", "1")).Revision}}}
 		_, before := s.Put(t.Context(), pods, pod("a", "1"), nil, guarded)
 		put(t, s, pod("guard", "2"))
 		_, after := s.Put(t.Context(), pods, pod("b", "1"), nil, guarded)
