@@ -30,6 +30,7 @@ func main() {
 		imageCommand(),
 		resetCommand(),
 		tokenCommand(),
+		joinCommand(),
 	)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // so that a second signal ends the program at once

@@ -42,8 +42,7 @@ type Config struct {
 	// RunDir holds a record of each attached pod. It need not outlive a reboot.
 	RunDir string
 	Settings
-	// CNI, if set, hands pod networking to the plugins configured there.
-	CNI *CNI
+	CNI CNI
 }
 
 // Settings are what all the nodes of a cluster must agree on.
@@ -63,10 +62,11 @@ type Settings struct {
 	NoLoadBalancer bool `json:"noLoadBalancer,omitempty"`
 }
 
-// CNI says where CNI plugins and their configuration lie. Empty fields mean the usual places.
+// CNI hands pod networking to CNI plugins, if it is enabled. Empty folders mean the usual places.
 type CNI struct {
-	ConfDir string
-	BinDirs []string
+	Enabled bool     `json:"enabled"`
+	ConfDir string   `json:"confDir"`
+	BinDirs []string `json:"binDirs"`
 }
 
 // Ranges are a cluster's addresses: one prefix of each kind for each family, the primary first.

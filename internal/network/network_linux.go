@@ -73,17 +73,15 @@ func New(config Config) (*Network, error) {
 		lastGiven: map[netip.Prefix]netip.Addr{}, attached: map[string]*attachment{},
 		discarded: map[string]time.Time{}, peers: map[string]peer{},
 	}
-	n.plugins = &plugins{primary: n.NodeIPs[0], podCIDRs: func() []netip.Prefix {
+	n.plugins = &plugins{CNI: n.CNI, primary: n.NodeIPs[0], podCIDRs: func() []netip.Prefix {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		return n.podCIDRs
 	}}
 	layout := proxy.Layout{Pods: n.Ranges.Pods}
 	enforced := policy.Config{Client: n.Client, Log: n.Log, Node: n.NodeName, Pods: n.Ranges.Pods}
-	if n.CNI == nil {
+	if !n.CNI.Enabled {
 		layout.Links, enforced.PodLinks = linkPrefix, podLinkPrefix
-	} else {
-		n.plugins.CNI = *n.CNI
 	}
 	if !n.NoProxy {
 		layout.Services = n.Ranges.Services
@@ -144,7 +142,7 @@ func (n *Network) start(ctx context.Context, spawn func(func(context.Context) er
 		return err
 	}
 	spawn(serveDNS)
-	if n.CNI == nil {
+	if !n.CNI.Enabled {
 		n.guardOverlay()
 	}
 	if err := n.table.Commit(); err != nil {
@@ -157,12 +155,12 @@ func (n *Network) start(ctx context.Context, spawn func(func(context.Context) er
 	spawn(n.router.Run)
 	spawn(func(ctx context.Context) error { n.table.Run(ctx); return nil })
 	spawn(func(ctx context.Context) error { n.sweep(ctx); return nil })
-	if n.CNI == nil {
+	if !n.CNI.Enabled {
 		signal(n.peersChanged)
 		spawn(func(ctx context.Context) error { n.keepOverlay(ctx); return nil })
 	}
 	close(n.ready)
-	if n.CNI == nil {
+	if !n.CNI.Enabled {
 		n.table.Inspect(n.warnOfFirewalls)
 	}
 	return nil

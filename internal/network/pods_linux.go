@@ -63,7 +63,7 @@ func (n *Network) Attach(ctx context.Context, sandboxID, netnsPath string, pod *
 	}
 	about := pod.GetMetadata()
 	a := &attachment{
-		Version: recordVersion, SandboxID: sandboxID, Netns: netnsPath, ByPlugins: n.CNI != nil, Since: time.Now(),
+		Version: recordVersion, SandboxID: sandboxID, Netns: netnsPath, ByPlugins: n.CNI.Enabled, Since: time.Now(),
 		Pod: object.Key{Namespace: about.GetNamespace(), Name: about.GetName()}, UID: types.UID(about.GetUid()), Labels: pod.GetLabels(),
 	}
 	for _, p := range pod.GetPortMappings() {

@@ -13,6 +13,7 @@ import (
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/config"
+	"github.com/proa-project/proa/internal/cluster/join"
 	"github.com/proa-project/proa/internal/machine"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/node"
@@ -24,26 +25,49 @@ func Inspect(c *config.Config) (*Machine, error) {
 	addresses, err := network.NodeAddresses(c.Node.IPs, c.Node.Interface, c.Network.Ranges)
 	switch {
 	case !c.NoNode:
-		err = errors.Join(err, machine.Check(machine.Config{DataDir: c.DataDir, RunDir: runtime.DefaultRunDir}))
+		err = errors.Join(err, Check(c))
 	case len(c.Node.IPs) == 0 && c.Node.Interface == "":
 		err = nil // a control plane alone also runs on a machine that has only loopback
 	}
 	return &Machine{config: c, addresses: addresses}, err
 }
 
+// Check is the part of [Inspect] that needs no knowledge of the cluster.
+func Check(c *config.Config) error {
+	return machine.Check(machine.Config{DataDir: c.DataDir, RunDir: runtime.DefaultRunDir})
+}
+
 // RunIn starts the node as a part of a server in this process, and returns once it is ready.
 func (m *Machine) RunIn(ctx context.Context, server *cluster.Server, log *slog.Logger) error {
 	name := m.config.Node.Name
-	return m.Start(ctx, server.Client("system:node:"+name, "kubelet", user.NodesGroup), log, server.Go,
-		func(handler http.Handler) { server.ServeNode(name, handler) })
+	c := server.Client("system:node:"+name, "kubelet", user.NodesGroup)
+	server.ServeIngress(m.addresses)
+	return m.start(ctx, c, c, log, server.Go, func(handler http.Handler) { server.ServeNode(name, handler) })
 }
 
-// Start returns once the node is ready, or ctx ends. Its parts are handed to spawn, which must end
-// ctx if one of them fails. serve is given the node's API, which checks nobody's identity.
-func (m *Machine) Start(ctx context.Context, c client.Client, log *slog.Logger, spawn func(func(context.Context) error), serve func(http.Handler)) error {
+// RunAs starts the node of a machine that has joined, and returns once it is ready. Its parts are
+// handed to spawn, which must end ctx if one of them fails.
+func RunAs(ctx context.Context, member *join.Member, c *config.Config, log *slog.Logger, spawn func(func(context.Context) error)) error {
+	c.Network = member.Network
+	addresses, err := network.NodeAddresses(c.Node.IPs, c.Node.Interface, c.Network.Ranges)
+	if err != nil {
+		return err
+	}
+	m := &Machine{config: c, addresses: addresses}
+	err = m.start(ctx, member.Client, member.NetworkClient, log, spawn, func(handler http.Handler) {
+		spawn(func(ctx context.Context) error { return member.Serve(ctx, handler) })
+	})
+	if err != nil {
+		return err
+	}
+	return await(ctx, member.Connected())
+}
+
+// start gives serve the node's API, which checks nobody's identity.
+func (m *Machine) start(ctx context.Context, c, forNetwork client.Client, log *slog.Logger, spawn func(func(context.Context) error), serve func(http.Handler)) error {
 	settings := m.config
 	links, err := network.New(network.Config{
-		Client: c, Log: log, NodeName: settings.Node.Name, NodeIPs: m.addresses,
+		Client: forNetwork, Log: log, NodeName: settings.Node.Name, NodeIPs: m.addresses, CNI: settings.Node.CNI,
 		RunDir: filepath.Join(runtime.DefaultRunDir, "network"), Settings: settings.Network,
 	})
 	if err != nil {
@@ -68,7 +92,11 @@ func (m *Machine) Start(ctx context.Context, c client.Client, log *slog.Logger, 
 	}
 	serve(agent.Handler())
 	spawn(func(ctx context.Context) error { return errors.Join(agent.Run(ctx), containers.Close(ctx)) })
-	for _, ready := range []<-chan struct{}{links.Ready(), agent.Ready()} {
+	return await(ctx, links.Ready(), agent.Ready())
+}
+
+func await(ctx context.Context, events ...<-chan struct{}) error {
+	for _, ready := range events {
 		select {
 		case <-ready:
 		case <-ctx.Done():

@@ -9,6 +9,7 @@ import (
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/config"
+	"github.com/proa-project/proa/internal/cluster/join"
 )
 
 var errNotLinux = errors.New("a node needs Linux; run the control plane alone with --no-node")
@@ -23,3 +24,11 @@ func Inspect(c *config.Config) (*Machine, error) {
 
 // RunIn always fails here.
 func (*Machine) RunIn(context.Context, *cluster.Server, *slog.Logger) error { return errNotLinux }
+
+// Check always fails here.
+func Check(*config.Config) error { return errNotLinux }
+
+// RunAs always fails here.
+func RunAs(context.Context, *join.Member, *config.Config, *slog.Logger, func(func(context.Context) error)) error {
+	return errNotLinux
+}

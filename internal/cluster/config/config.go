@@ -53,6 +53,7 @@ type Node struct {
 	MaxPods   int               `json:"maxPods"`
 	IPs       []netip.Addr      `json:"ips"`
 	Interface string            `json:"interface"`
+	CNI       network.CNI       `json:"cni"`
 	// RuntimeHandlers names the OCI runtime for each RuntimeClass handler.
 	RuntimeHandlers map[string]string `json:"runtimeHandlers"`
 	node.Settings
@@ -100,7 +101,10 @@ func (c *Config) resolvePaths(dir string) {
 			}
 		}
 	}
-	resolve(&c.DataDir, &c.Kubeconfig, &c.Authentication, &c.Audit.Policy, &c.Audit.Log, &c.Node.StaticPods, &c.Node.ResolvConf)
+	resolve(&c.DataDir, &c.Kubeconfig, &c.Node.CNI.ConfDir, &c.Authentication, &c.Audit.Policy, &c.Audit.Log, &c.Node.StaticPods, &c.Node.ResolvConf)
+	for i := range c.Node.CNI.BinDirs {
+		resolve(&c.Node.CNI.BinDirs[i])
+	}
 	for i := range c.Manifests {
 		resolve(&c.Manifests[i])
 	}

@@ -26,6 +26,7 @@ func NodeFlags(set *pflag.FlagSet) *Flags {
 	bind(f, set.IntVarP, "max-pods", "", "the most pods that the node runs", func(c *Config) *int { return &c.Node.MaxPods })
 	bind(f, set.StringVarP, "interface", "", "take the node's addresses from this `link`", func(c *Config) *string { return &c.Node.Interface })
 	bind(f, list(set, netip.ParseAddr), "node-ip", "", "the node's `address`, or one of each family", func(c *Config) *[]netip.Addr { return &c.Node.IPs })
+	bind(f, set.BoolVarP, "cni", "", "leave pod networking to the CNI plugins configured in /etc/cni/net.d", func(c *Config) *bool { return &c.Node.CNI.Enabled })
 	bind(f, set.StringVarP, "registry-mirror", "", "pull every image through this `URL`", func(c *Config) *string { return &c.Registries.Mirror })
 	return f
 }

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/cluster/agent"
+	"github.com/proa-project/proa/internal/cluster/config"
+	"github.com/proa-project/proa/internal/cluster/join"
+)
+
+func joinCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "join URL",
+		Short: "Make this machine a node of a cluster",
+		Long: `Runs a node of the cluster whose API is at URL, in the foreground, and prints a line that starts with
+"ready" once it works. The first time needs a token, from "proa token" on the server. Stopping it
+leaves the containers running, and starting it again takes them back.`,
+		Example: "  sudo proa join https://192.0.2.1:6443 --token proa1.…",
+		Args:    cobra.ExactArgs(1),
+	}
+	flags := config.NodeFlags(command.Flags())
+	token := command.Flags().String("token", "", "the `token` to join with; PROA_TOKEN gives it without showing it to other users")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		c, err := flags.Config()
+		if err == nil {
+			err = runNode(command.Context(), c, args[0], cmp.Or(*token, os.Getenv("PROA_TOKEN")), command.OutOrStdout())
+		}
+		if command.Context().Err() != nil {
+			return nil
+		}
+		return err
+	}
+	return command
+}
+
+func runNode(ctx context.Context, c *config.Config, server, token string, out io.Writer) error {
+	log := newLogger(c.Verbose)
+	// A machine that cannot be a node must not take a name.
+	if err := agent.Check(c); err != nil {
+		return err
+	}
+	unlock, err := cluster.LockDataDir(c.DataDir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	member, err := join.Join(ctx, join.Config{Server: server, Token: token, Node: c.Node.Name, DataDir: c.DataDir, Log: log})
+	if err != nil {
+		return err
+	}
+	parts, ctx := errgroup.WithContext(ctx)
+	parts.Go(func() error {
+		err := agent.RunAs(ctx, member, c, log, func(run func(context.Context) error) { parts.Go(func() error { return run(ctx) }) })
+		if err == nil {
+			_, err = fmt.Fprintf(out, "ready: node %s\n", c.Node.Name)
+		}
+		return err
+	})
+	return parts.Wait()
+}
