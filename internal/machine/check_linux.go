@@ -44,17 +44,8 @@ func Check(c Config) error {
 }
 
 func checkKernel() error {
-	var name unix.Utsname
-	if err := unix.Uname(&name); err != nil {
-		return err
-	}
-	return checkRelease(unix.ByteSliceToString(name.Release[:]))
-}
-
-func checkRelease(release string) error {
-	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 10) {
-		return fmt.Errorf("the kernel is Linux %s; install 5.10 or later", release)
+	if !runtime.KernelAtLeast(5, 10) {
+		return errors.New("the kernel is too old; install Linux 5.10 or later")
 	}
 	return nil
 }

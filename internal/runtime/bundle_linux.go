@@ -81,7 +81,7 @@ func (r *Runtime) launch(ctx context.Context, id, parent string, h *handler, tas
 func (r *Runtime) dismantle(ctx context.Context, id, parent string, h *handler) error {
 	// Of crun and runc we know all that "delete" would do, which spares a process.
 	if h != nil && (h.name() != "crun" && h.name() != "runc" && exists(r.bundle(id)) || exists(filepath.Join(r.bundle(id), hooksFile))) {
-		_, _ = h.run(ctx, "delete", "--force", id) // fails for one that never ran
+		_ = h.delete(ctx, id)
 	}
 	if err := r.cgroup(parent, id).Destroy(ctx, r.supervisor.Pid()); err != nil {
 		return err

@@ -17,11 +17,11 @@ import (
 
 // followSupervisor keeps a supervisor running, and the statuses in step with it.
 func (r *Runtime) followSupervisor() {
-	for pause := time.Duration(0); r.life.Err() == nil; {
+	for pause := time.Duration(0); r.life.Err() == nil; pause = min(2*pause+10*time.Millisecond, 5*time.Second) {
 		began := time.Now()
 		err := r.supervisor.Watch(r.life, r.refreshAll, r.refresh)
 		r.warn("follow the supervisor, so starting another", err)
-		if pause = min(2*pause+10*time.Millisecond, 5*time.Second); time.Since(began) > 10*time.Second {
+		if time.Since(began) > 10*time.Second {
 			pause = 0
 		}
 		select {

@@ -2,17 +2,11 @@ package runtime
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"sync"
 	"time"
-
-	ocifeatures "github.com/opencontainers/runtime-spec/specs-go/features"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/proa-project/proa/internal/runtime/cgroup"
 )
@@ -22,7 +16,6 @@ type handler struct {
 	program, stateDir string
 	// ownCgroups says that we set up cgroups in its place. See cgroup.Group.Entrances.
 	ownCgroups bool
-	features   func() *runtimeapi.RuntimeHandlerFeatures
 }
 
 // DefaultProgram returns the path of the OCI runtime that runs pods without a RuntimeClass.
@@ -74,7 +67,6 @@ func findHandlers(configured map[string]string, cgroups *cgroup.Machine, runDir 
 func newHandler(program string, cgroups *cgroup.Machine, runDir string) *handler {
 	h := &handler{program: program, stateDir: filepath.Join(runDir, "oci", filepath.Base(program))}
 	h.ownCgroups = h.name() == "crun" && cgroups.Group("/").Entrances() != nil
-	h.features = sync.OnceValue(h.askFeatures)
 	return h
 }
 
@@ -88,26 +80,9 @@ func (h *handler) command() []string {
 	return command
 }
 
-func (h *handler) run(ctx context.Context, args ...string) ([]byte, error) {
+// delete fails for a container that never ran.
+func (h *handler) delete(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return exec.CommandContext(ctx, h.program, append(h.command()[1:], args...)...).Output()
-}
-
-// askFeatures finds none in a runtime that is too old to be asked.
-func (h *handler) askFeatures() *runtimeapi.RuntimeHandlerFeatures {
-	var f ocifeatures.Features
-	if out, err := h.run(context.Background(), "features"); err != nil || json.Unmarshal(out, &f) != nil || f.Linux == nil {
-		return &runtimeapi.RuntimeHandlerFeatures{}
-	}
-	extensions := f.Linux.MountExtensions
-	idmap := extensions != nil && extensions.IDMap != nil && extensions.IDMap.Enabled != nil && *extensions.IDMap.Enabled
-	return &runtimeapi.RuntimeHandlerFeatures{
-		RecursiveReadOnlyMounts: slices.Contains(f.MountOptions, "rro"),
-		UserNamespaces:          idmap && slices.Contains(f.Linux.Namespaces, "user"),
-	}
-}
-
-func (h *handler) tooOld(feature string) error {
-	return fmt.Errorf("%s is too old for %s; install crun 1.9 or runc 1.2, or a later one", h.program, feature)
+	return exec.CommandContext(ctx, h.program, append(h.command()[1:], "delete", "--force", id)...).Run()
 }

@@ -56,6 +56,15 @@ func inspectHost() (*host, error) {
 	return h, nil
 }
 
+// KernelAtLeast reports whether Linux has the given version or a later one.
+func KernelAtLeast(major, minor int) bool {
+	var name unix.Utsname
+	var have [2]int
+	_ = unix.Uname(&name)
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &have[0], &have[1])
+	return slices.Compare(have[:], []int{major, minor}) >= 0
+}
+
 // devicesAt returns the device at path, or those beneath it, as they would lie at target.
 func devicesAt(path, target string) ([]specs.LinuxDevice, error) {
 	root, err := filepath.EvalSymlinks(path)

@@ -37,7 +37,7 @@ func (s *sandbox) namespaces() []namespace {
 	return own
 }
 
-func (s *sandbox) checkUsers(h *handler) error {
+func (s *sandbox) checkUsers() error {
 	options := s.options.GetUsernsOptions()
 	switch {
 	case options == nil || options.Mode == runtimeapi.NamespaceMode_NODE && len(options.Uids)+len(options.Gids) == 0:
@@ -48,8 +48,6 @@ func (s *sandbox) checkUsers(h *handler) error {
 		return errors.New("a user namespace takes one range of users and one of groups, each starting at 0")
 	case s.hostNetwork() || s.hostIPC() || s.options.Pid == runtimeapi.NamespaceMode_NODE:
 		return errors.New("a pod with a user namespace cannot share a namespace of the host")
-	case !h.features().UserNamespaces:
-		return h.tooOld("user namespaces")
 	}
 	return nil
 }
@@ -147,16 +145,19 @@ func (s *sandbox) setSysctls(sysctls map[string]string) error {
 		return nil
 	}
 	return s.inside(func() error {
-		if uid, _ := s.root(); uid != 0 {
-			// IPC settings obey only the namespace's own root. The raw call changes just this thread.
-			if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, 0, uintptr(uid), 0); errno != 0 {
-				return os.NewSyscallError("setresuid", errno)
-			}
-		}
 		for _, name := range slices.Sorted(maps.Keys(sysctls)) {
 			file := sysctlFile(name)
 			if !s.ownsSysctl(file) {
 				return fmt.Errorf("sysctl %q would change the host: it is in none of the pod's own namespaces", name)
+			}
+			// IPC settings obey only the namespace's own root, and network settings only one with
+			// capabilities. The raw call changes just this thread.
+			uid, _ := s.root()
+			if strings.HasPrefix(file, "net/") {
+				uid = 0
+			}
+			if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, 0, uintptr(uid), 0); errno != 0 {
+				return os.NewSyscallError("setresuid", errno)
 			}
 			if err := writeSysctl(file, sysctls[name]); err != nil {
 				return err

@@ -57,8 +57,8 @@ func (r *Runtime) mountLayers(c *container, target string, layers []string, leas
 	base := r.images.LayersDir()
 	if c.sandbox.users() != nil {
 		mapped := target + "-layers"
-		if err := mountIDMapped(base, mapped, c.sandbox.file("user")); err != nil {
-			return fmt.Errorf("map the image's owners into the user namespace, which takes Linux 6.3 and a file system that can: %w", err)
+		if err := (staging{userNamespace: c.sandbox.file("user")}).mount(base, mapped); err != nil {
+			return err
 		}
 		defer func() { _ = unix.Unmount(mapped, unix.MNT_DETACH) }() // the overlay keeps its own
 		base = mapped
@@ -76,22 +76,4 @@ func (r *Runtime) mountLayers(c *container, target string, layers []string, leas
 		}
 		return nil
 	})
-}
-
-func mountIDMapped(source, target, userNamespace string) error {
-	users, err := os.Open(userNamespace)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = users.Close() }()
-	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(tree) }()
-	attributes := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP | unix.MOUNT_ATTR_RDONLY, Userns_fd: uint64(users.Fd()), Propagation: unix.MS_PRIVATE}
-	if err := errors.Join(unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, attributes), os.Mkdir(target, 0o700)); err != nil {
-		return err
-	}
-	return unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }

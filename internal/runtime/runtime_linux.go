@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -22,6 +23,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/proa-project/proa/internal/runtime/cgroup"
+	"github.com/proa-project/proa/internal/runtime/criserver"
 	"github.com/proa-project/proa/internal/runtime/image"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
 )
@@ -114,9 +116,22 @@ func Open(ctx context.Context, config Config) (_ *Runtime, err error) {
 		return nil, errors.Join(err, r.close())
 	}
 	r.spawn(r.followSupervisor)
-	r.spawn(func() { r.handlers[""].features() })
+	r.spawn(func() { r.warn("serve the CRI", r.serve()) })
 	r.spawn(func() { r.warn("delete unused layers", r.images.Collect()) })
 	return r, nil
+}
+
+// serve offers the CRI on a socket that only root can open.
+func (r *Runtime) serve() error {
+	private := filepath.Join(r.run, "cri")
+	if err := errors.Join(os.RemoveAll(private), os.Mkdir(private, 0o700)); err != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(r.life, "unix", filepath.Join(private, "cri.sock"))
+	if err != nil {
+		return err
+	}
+	return criserver.Serve(r.life, listener, r, r)
 }
 
 // OpenImages opens the images of the node whose data lies in dataDir, whether or not that runs.
@@ -158,8 +173,10 @@ func (r *Runtime) Status(context.Context, bool) (*runtimeapi.StatusResponse, err
 		}},
 		Features: &runtimeapi.RuntimeFeatures{SupplementalGroupsPolicy: true, MountOptions: true},
 	}
+	// We set up such mounts ourselves, so they depend on the kernel and not on the OCI runtime.
+	features := &runtimeapi.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: KernelAtLeast(5, 12), UserNamespaces: KernelAtLeast(5, 19)}
 	for _, name := range slices.Sorted(maps.Keys(r.handlers)) {
-		response.RuntimeHandlers = append(response.RuntimeHandlers, &runtimeapi.RuntimeHandler{Name: name, Features: r.handlers[name].features()})
+		response.RuntimeHandlers = append(response.RuntimeHandlers, &runtimeapi.RuntimeHandler{Name: name, Features: features})
 	}
 	return response, nil
 }

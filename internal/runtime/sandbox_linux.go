@@ -107,7 +107,7 @@ func (r *Runtime) RunPodSandbox(ctx context.Context, config *runtimeapi.PodSandb
 			Linux:   &runtimeapi.LinuxPodSandboxStatus{Namespaces: &runtimeapi.Namespace{Options: security.GetNamespaceOptions()}},
 		}),
 	})
-	if err := s.checkUsers(h); err != nil {
+	if err := s.checkUsers(); err != nil {
 		return "", err
 	}
 	if s.hostNetwork() || s.Hostname == "" {

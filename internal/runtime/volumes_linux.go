@@ -52,12 +52,19 @@ func (r *Runtime) addMounts(spec *specs.Spec, c *container, config *runtimeapi.C
 		volumes, given[volume.Destination] = append(volumes, volume), true
 	}
 	for i, destination := range imageVolumes {
-		if destination = path.Join("/", destination); given[destination] || destination == "/" || s.users() != nil && !spec.Root.Readonly {
+		if destination = path.Join("/", destination); given[destination] || destination == "/" {
 			continue
 		}
 		dir, err := r.anonymousVolume(c, spec.Root.Path, destination, i)
 		if err != nil {
 			return fmt.Errorf("make the image's volume %s: %w", destination, err)
+		}
+		if s.users() != nil { // the pod's root cannot reach into the data folder
+			staged := filepath.Join(r.bundle(c.id), "anonymous"+strconv.Itoa(i))
+			if err := (staging{}).mount(dir, staged); err != nil {
+				return err
+			}
+			dir = staged
 		}
 		volumes, given[destination] = append(volumes, bind(dir, destination, "rw")), true
 	}
@@ -103,21 +110,26 @@ func (r *Runtime) volume(spec *specs.Spec, c *container, m *runtimeapi.Mount, in
 	if err != nil {
 		return specs.Mount{}, err
 	}
-	mount := bind(source, destination, append([]string{propagation, access(m.Readonly)}, m.MountOptions...)...)
-	mount.UIDMappings, mount.GIDMappings = idMappings(m.UidMappings), idMappings(m.GidMappings)
-	if m.RecursiveReadOnly {
-		if !m.Readonly || m.Propagation != runtimeapi.MountPropagation_PROPAGATION_PRIVATE {
-			return mount, errors.New("a recursively read-only mount must be read-only and private")
-		}
-		if !c.handler.features().RecursiveReadOnlyMounts {
-			return mount, c.handler.tooOld("recursively read-only mounts")
-		}
-		mount.Options = append(mount.Options, "rro")
-	}
 	if m.SelinuxRelabel {
-		err = label.Relabel(source, spec.Linux.MountLabel, false)
+		if err := label.Relabel(source, spec.Linux.MountLabel, false); err != nil {
+			return specs.Mount{}, err
+		}
 	}
-	return mount, err
+	stage := staging{readOnly: m.RecursiveReadOnly, propagates: propagation != "rprivate"}
+	if stage.readOnly && (!m.Readonly || stage.propagates) {
+		return specs.Mount{}, errors.New("a recursively read-only mount must be read-only and private")
+	}
+	if len(m.UidMappings)+len(m.GidMappings) > 0 {
+		if !slices.Equal(idMappings(m.UidMappings), spec.Linux.UIDMappings) || !slices.Equal(idMappings(m.GidMappings), spec.Linux.GIDMappings) {
+			return specs.Mount{}, errors.New("its ID mappings are not those of the pod's user namespace")
+		}
+		stage.userNamespace = c.sandbox.file("user")
+	}
+	if stage.readOnly || stage.userNamespace != "" {
+		staged := filepath.Join(r.bundle(c.id), "volume"+strconv.Itoa(index))
+		err, source = stage.mount(source, staged), staged
+	}
+	return bind(source, destination, append([]string{propagation, access(m.Readonly)}, m.MountOptions...)...), err
 }
 
 // propagate returns a mount's option for its propagation, and makes the container's root allow it.

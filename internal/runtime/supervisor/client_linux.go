@@ -49,6 +49,9 @@ func (c *Client) dial() (*net.UnixConn, error) {
 	// We listen on the supervisor's behalf, so requests queue while it starts.
 	address := &net.UnixAddr{Name: filepath.Join(c.dir, socketFile)}
 	_ = os.Remove(address.Name)
+	if err := os.MkdirAll(filepath.Dir(address.Name), 0o700); err != nil {
+		return nil, err
+	}
 	listener, err := net.ListenUnix("unix", address)
 	if err != nil {
 		return nil, err
@@ -57,10 +60,10 @@ func (c *Client) dial() (*net.UnixConn, error) {
 	defer func() { _ = listener.Close() }()
 	inherited, err := listener.File()
 	defer func() { _ = inherited.Close() }()
-	if err := errors.Join(err, os.Chmod(address.Name, 0o600)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	log, err := os.OpenFile(filepath.Join(c.dir, "supervisor.log"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	log, err := os.OpenFile(filepath.Join(c.dir, "supervisor", "log"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -98,7 +98,7 @@ func (p *Progress) Fail(now int64, err error) {
 const (
 	taskFile     = "task.json"
 	progressFile = "progress.json"
-	socketFile   = "supervisor.sock"
+	socketFile   = "supervisor/socket" // the folder keeps all but root out
 )
 
 // Bundle returns the folder of a container beneath the supervisor's.
