@@ -2,6 +2,7 @@ package manager_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -122,8 +123,8 @@ func TestRejectedPodsNeverRunHot(t *testing.T) {
 func TestStatefulSetKeepsOrderAndClaims(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		c.create("statefulsets/web", `spec: {replicas: 3, %s, persistentVolumeClaimRetentionPolicy: {whenScaled: Delete},
-  volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}`, selecting("v1"))
-		c.patch("statefulsets/web", "spec: {template: {spec: {nodeName: a}}}") // no volume is ever bound here
+  volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}`,
+			strings.Replace(selecting("v1"), "containers:", "nodeName: a, containers:", 1)) // the scheduler would wait for volumes
 		c.settle()
 		want(c, "pods", names(all(c, client.Pods)), "web-0 web-1 web-2")
 		c.patch("statefulsets/web", "spec: {updateStrategy: {rollingUpdate: {partition: 1}}}")
@@ -132,7 +133,7 @@ func TestStatefulSetKeepsOrderAndClaims(t *testing.T) {
 		want(c, "pods after a bad template", c.images(), "unready v1 v1")
 		want(c, "the first to change", pods.Ready(get(c, client.Pods, "web-2")), false)
 		c.setImage("statefulsets/web", "v2")
-
+		c.delete("pods/web-2", background)
 		c.delete("pods/web-0", background)
 		c.settle()
 		want(c, "pods on each side of the partition", c.images(), "v1 v2 v2")
