@@ -32,6 +32,9 @@ type Cluster struct {
 	Log *slog.Logger
 }
 
+// Administrator is whom [Cluster.Client] acts as.
+var Administrator user.Info = &user.DefaultInfo{Name: "admin", Groups: []string{user.SystemPrivilegedGroup}}
+
 // InMemory returns a cluster that is closed when the test ends. Any ranges are those of its Services.
 func InMemory(t testing.TB, ranges ...netip.Prefix) *Cluster {
 	t.Helper()
@@ -49,7 +52,7 @@ func InMemory(t testing.TB, ranges ...netip.Prefix) *Cluster {
 		}
 	})
 	c := &Cluster{API: api.New(s), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
-	c.Client = c.As("admin", user.SystemPrivilegedGroup)
+	c.Client = c.As(Administrator.GetName(), Administrator.GetGroups()...)
 	if len(ranges) == 0 {
 		ranges = []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}
 	}

@@ -1,0 +1,56 @@
+package config_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"github.com/proa-project/proa/internal/cluster/config"
+)
+
+func parse(t *testing.T, dir, file string, arguments ...string) (*config.Config, error) {
+	t.Helper()
+	path := filepath.Join(dir, "proa.yaml")
+	if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	set := pflag.NewFlagSet("up", pflag.ContinueOnError)
+	flags := config.ServerFlags(set)
+	if err := set.Parse(append(arguments, "--config", path)); err != nil {
+		t.Fatal(err)
+	}
+	return flags.Config()
+}
+
+func TestFlagsOverrideTheFileWhosePathsStartFromIt(t *testing.T) {
+	dir := t.TempDir()
+	c, err := parse(t, dir, "\ufeffdataDir: data\r\nnode: {name: file, maxPods: 7}\r\nregistries: {hosts: {r.example: {caFile: ca.pem}}}\r\n",
+		"--node-name", "flag", "--pod-range", "10.1.0.0/16")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := fmt.Sprintln(c.Node.Name, c.Node.MaxPods, c.Listen, c.Network.Ranges, c.Kubeconfig, c.Registries.Hosts["r.example"].CAFile)
+	want := fmt.Sprintln("flag 7 :6443 {[10.1.0.0/16] [10.96.0.0/12]}", filepath.Join(dir, "data", "admin.conf"), filepath.Join(dir, "ca.pem"))
+	if got != want {
+		t.Errorf("got %swant %s", got, want)
+	}
+}
+
+func TestAWrongSettingIsRefusedByName(t *testing.T) {
+	for file, want := range map[string]string{
+		"dataFolder: x":      `unknown field "dataFolder"`,
+		"node: {maxPods: 0}": "node.maxPods",
+		"node: {name: A_b}":  "node.name",
+		"node: {labels: {node-role.kubernetes.io/master: ''}}": "may not give itself this label",
+		"network: {ranges: {pods: [10.96.0.0/16]}}":            "overlaps",
+		"registries: {mirror: mirror.example}":                 "starts with https://",
+	} {
+		if _, err := parse(t, t.TempDir(), file); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", file, err, want)
+		}
+	}
+}
