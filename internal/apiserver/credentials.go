@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -159,13 +160,13 @@ func (x *exchange) authorize(attributes *authorizer.AttributesRecord) error {
 // serveIssuer and serveKeys let others verify service account tokens, by OpenID Connect discovery.
 func (x *exchange) serveIssuer() error {
 	x.Header().Set("Cache-Control", "public, max-age=3600")
-	host := x.config.Address
-	if host == "" {
-		host = x.r.Host
+	base := strings.TrimSuffix(x.config.Auth.Tokens.Issuer(), "/")
+	if base == auth.DefaultIssuer { // which resolves only within the cluster
+		base = "https://" + cmp.Or(x.config.Address, x.r.Host)
 	}
 	return x.replyJSON(map[string]any{
 		"issuer":                                x.config.Auth.Tokens.Issuer(),
-		"jwks_uri":                              "https://" + host + "/openid/v1/jwks",
+		"jwks_uri":                              base + "/openid/v1/jwks",
 		"response_types_supported":              []string{"id_token"},
 		"subject_types_supported":               []string{"public"},
 		"id_token_signing_alg_values_supported": []string{"ES256"},

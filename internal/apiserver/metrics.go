@@ -3,6 +3,7 @@ package apiserver
 import (
 	"log/slog"
 	"net/http"
+	"net/http/pprof"
 	"strconv"
 	"strings"
 	"sync"
@@ -158,6 +159,21 @@ func (x *exchange) snapshot() prometheus.Gatherer {
 		unavailable.WithLabelValues(gv.Version + "." + gv.Group).Set(map[bool]float64{false: 1}[remote.Available])
 	}
 	return registry
+}
+
+// serveProfile serves Go's profiles beneath /debug/pprof, which by default only an administrator may read.
+func (x *exchange) serveProfile(rest string) error {
+	switch {
+	case rest == "pprof/profile":
+		pprof.Profile(x, x.r)
+	case rest == "pprof/trace":
+		pprof.Trace(x, x.r)
+	case rest == "pprof" || strings.HasPrefix(rest, "pprof/"):
+		pprof.Index(x, x.r)
+	default:
+		return errNoPage
+	}
+	return nil
 }
 
 // serveMetrics adds those of the process and of the libraries, such as the admission webhooks'.

@@ -207,6 +207,8 @@ func (x *exchange) servePath() error {
 		return x.serveHealth(first, rest)
 	case first == "openapi":
 		return x.serveOpenAPI(rest)
+	case first == "debug":
+		return x.serveProfile(rest)
 	case path == "metrics":
 		return x.serveMetrics()
 	case path == "version":

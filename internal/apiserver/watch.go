@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -17,6 +18,10 @@ import (
 	"github.com/proa-project/proa/internal/api"
 	"github.com/proa-project/proa/internal/kinds"
 )
+
+// A watch that sets no timeout ends after between this and twice this, so that its client is
+// authorized again, and not all clients at once.
+const shortestWatch = 30 * time.Minute
 
 // stream is a watch on its way to a client.
 type stream struct {
@@ -32,12 +37,12 @@ func (x *exchange) watch(k *kinds.Kind) error {
 	if err != nil {
 		return err
 	}
-	ctx := x.r.Context()
+	limit := shortestWatch + rand.N(shortestWatch)
 	if seconds := options.TimeoutSeconds; seconds != nil && *seconds > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(*seconds, math.MaxInt32))*time.Second)
-		defer cancel()
+		limit = time.Duration(min(*seconds, math.MaxInt32)) * time.Second
 	}
+	ctx, cancel := context.WithTimeout(x.r.Context(), limit)
+	defer cancel()
 	source, err := x.api.Watch(ctx, &x.req, options)
 	if err != nil {
 		return err

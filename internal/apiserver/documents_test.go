@@ -1,0 +1,108 @@
+package apiserver_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/openapi3"
+	"k8s.io/kube-openapi/pkg/util/proto"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+
+	"github.com/proa-project/proa/internal/kinds"
+)
+
+func TestOpenAPIDescribesEveryKind(t *testing.T) {
+	client := discovery.NewDiscoveryClientForConfigOrDie(start(t).config)
+	document, err := client.OpenAPISchema()
+	check(t, err)
+	_, err = proto.NewOpenAPIData(document) // follows every reference
+	check(t, err)
+
+	root, described := openapi3.NewRoot(client.OpenAPIV3()), map[schema.GroupVersionKind]bool{}
+	versions, err := root.GroupVersions()
+	check(t, err)
+	for _, version := range versions {
+		v3, err := root.GVSpec(version)
+		check(t, err)
+		for _, s := range v3.Components.Schemas {
+			var gvks []schema.GroupVersionKind
+			check(t, s.Extensions.GetObject("x-kubernetes-group-version-kind", &gvks))
+			for _, gvk := range gvks {
+				described[gvk] = true
+			}
+		}
+	}
+	for _, k := range kinds.BuiltIn() {
+		if !described[k.GroupVersionKind()] {
+			t.Errorf("OpenAPI v3 lacks %s", k.GroupVersionKind())
+		}
+	}
+}
+
+func TestOpenAPIStatesTheResponseThatEachCallGives(t *testing.T) {
+	admin := start(t)
+	var document spec.Swagger
+	check(t, json.Unmarshal([]byte(admin.do("GET /openapi/v2").want(200).body), &document))
+	const pod = "{metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}"
+	for _, c := range []struct{ method, path, body string }{
+		{"POST", "configmaps", "metadata: {name: p}"},
+		{"DELETE", "configmaps/{name}", "{}"},
+		{"DELETE", "configmaps", "{}"},
+		{"POST", "pods", pod},
+		{"POST", "pods/{name}/eviction", "{metadata: {name: p}, deleteOptions: {dryRun: [All]}}"},
+		{"POST", "pods/{name}/binding", "{metadata: {name: p}, target: {name: node}}"},
+		{"DELETE", "pods/{name}", "{}"},
+	} {
+		got := admin.do(c.method+" "+inDefault+strings.Replace(c.path, "{name}", "p", 1), c.body)
+		item := document.Paths.Paths["/api/v1/namespaces/{namespace}/"+c.path]
+		stated := map[string]*spec.Operation{"POST": item.Post, "DELETE": item.Delete}[c.method].Responses.StatusCodeResponses[got.code].Schema
+		if stated == nil || !strings.HasSuffix(stated.Ref.String(), "."+got.at("kind")) {
+			t.Errorf("%s gave %d with a %s, but the document states %v", got.request, got.code, got.at("kind"), stated)
+		}
+	}
+}
+
+func TestDocumentsFollowCustomKinds(t *testing.T) {
+	admin := start(t)
+	before := admin.do("GET /openapi/v2").want(200, "!Widget").header.Get("Etag")
+	admin.with("If-None-Match", before).do("GET /openapi/v2").want(304)
+
+	admin.do("POST "+definitions, widgets).want(201)
+	admin.await("GET /apis/example.com/v1", 200, `"name":"widgets"`)
+	admin.await("GET /apis/apiregistration.k8s.io/v1/apiservices/v1.example.com", 200, `"reason":"Local"`)
+	admin.with("If-None-Match", before).do("GET /openapi/v2").want(200, "How large it is.")
+	url := admin.do("GET /openapi/v3").at("paths", "apis/example.com/v1", "serverRelativeURL")
+	admin.do("GET "+url).want(200, "How large it is.")
+
+	admin.do("PATCH "+definitions+"/widgets.example.com", strings.Replace(widgets, "large", "small", 1)).want(200)
+	admin.await("GET /openapi/v3/apis/example.com/v1", 200, "How small it is.")
+	admin.do("GET " + url).want(302)
+
+	admin.do("DELETE " + definitions + "/widgets.example.com").want(200)
+	admin.await("GET /openapi/v3", 200, "!example.com")
+	admin.await("GET /apis/apiregistration.k8s.io/v1/apiservices/v1.example.com", 404)
+}
+
+func TestBothFormsOfDiscoveryAgree(t *testing.T) {
+	admin := start(t)
+	var lists [2]string
+	for i := range lists {
+		client := discovery.NewDiscoveryClientForConfigOrDie(admin.config)
+		client.UseLegacyDiscovery = i == 0
+		_, groups, err := client.ServerGroupsAndResources()
+		check(t, err)
+		for _, g := range groups {
+			for _, r := range g.APIResources {
+				lists[i] += g.GroupVersion + "/" + r.Name + " " + r.Kind + r.Verbs.String() + "\n"
+			}
+		}
+	}
+	if lists[0] != lists[1] || !strings.Contains(lists[0], "apps/v1/deployments/scale Scale[get patch update]") {
+		t.Errorf("legacy:\n%s\naggregated:\n%s", lists[0], lists[1])
+	}
+	admin.do("GET /apis/").want(200, "APIGroupList")
+	admin.do("GET /apis/apps/").want(200, `"kind":"APIGroup"`)
+}
