@@ -2,9 +2,11 @@ package apiserver_test
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/openapi3"
@@ -88,7 +90,7 @@ func TestDocumentsFollowCustomKinds(t *testing.T) {
 
 func TestBothFormsOfDiscoveryAgree(t *testing.T) {
 	admin := start(t)
-	var lists [2]string
+	var lists [2][]string
 	for i := range lists {
 		client := discovery.NewDiscoveryClientForConfigOrDie(admin.config)
 		client.UseLegacyDiscovery = i == 0
@@ -96,12 +98,13 @@ func TestBothFormsOfDiscoveryAgree(t *testing.T) {
 		check(t, err)
 		for _, g := range groups {
 			for _, r := range g.APIResources {
-				lists[i] += g.GroupVersion + "/" + r.Name + " " + r.Kind + r.Verbs.String() + "\n"
+				lists[i] = append(lists[i], g.GroupVersion+"/"+r.Name+" "+r.Kind+r.Verbs.String())
 			}
 		}
+		slices.Sort(lists[i])
 	}
-	if lists[0] != lists[1] || !strings.Contains(lists[0], "apps/v1/deployments/scale Scale[get patch update]") {
-		t.Errorf("legacy:\n%s\naggregated:\n%s", lists[0], lists[1])
+	if diff := cmp.Diff(lists[0], lists[1]); diff != "" || !slices.Contains(lists[0], "apps/v1/deployments/scale Scale[get patch update]") {
+		t.Errorf("legacy and aggregated discovery differ, or lack a scale: %s", diff)
 	}
 	admin.do("GET /apis/").want(200, "APIGroupList")
 	admin.do("GET /apis/apps/").want(200, `"kind":"APIGroup"`)

@@ -87,7 +87,7 @@ func (x *exchange) negotiateFor(k *kinds.Kind, verb string) error {
 		case verb == "watch" && f.encoding == asYAML:
 			return false
 		case f.view == viewTable:
-			return known && f.encoding != asProtobuf && k.Row != nil
+			return known && f.encoding != asProtobuf && k.Row != nil && (k.Stored() || verb != "create")
 		case f.view == viewMetadata || f.view == viewMetadataList:
 			return known
 		}

@@ -35,7 +35,7 @@ type caller struct {
 func start(t *testing.T, edits ...func(*cluster.Options)) caller {
 	t.Helper()
 	options := cluster.Options{
-		Listen: "127.0.0.1:0", Network: network.Settings{Ranges: network.DefaultRanges()}, Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Listen: "127.0.0.1:0", Network: network.Settings{Ranges: network.DefaultRanges()}, Log: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelDebug})),
 		Mutated: func(r store.Resource, key object.Key) { t.Errorf("somebody edited the shared copy of %s %s", r, key) },
 	}
 	for _, edit := range edits {
