@@ -92,8 +92,12 @@ func csiNodes() *Kind {
 	return Def[*csiNode]{
 		Names:    Names{Version: storagev1.SchemeGroupVersion, Plural: "csinodes"},
 		Traits:   Traits{ReturnDeleted: true, NeedsResourceVersion: true},
-		Prepare:  func(n, _ *csiNode) { n.Status.StorageHealth = nil },
 		Validate: checkCSINode,
+		// All that a status holds belongs to a feature that is off.
+		Status: &Sub[*csiNode]{Prepare: func(n, old *csiNode) {
+			keepMetadata(n, old)
+			n.Status.StorageHealth = nil
+		}},
 		Table: Table[*csiNode]{Columns: []Column[*csiNode]{
 			intColumn("Drivers", "The drivers that the node has.", func(n *csiNode) int { return len(n.Spec.Drivers) }),
 		}},
