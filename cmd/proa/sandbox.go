@@ -27,6 +27,11 @@ pulled through your network, unless PROA_OFFLINE=1.`,
 	flags.StringArrayVar(&options.Images, "image", nil, "import this `archive` on every node (repeatable)")
 	flags.BoolVar(&options.InMemory, "in-memory", false, "keep the cluster's data and images in memory, not under TMPDIR or /var/tmp")
 	flags.BoolVarP(&options.Verbose, "verbose", "v", false, "show the nodes' logs, which otherwise go to /var/log/proa.log inside")
+	flags.FuncP("publish", "p", "lead this TCP `port` of 127.0.0.1 to the first node's; 8080:80 names both (repeatable)", func(text string) error {
+		port, err := sandbox.ParsePort(text)
+		options.Publish = append(options.Publish, port)
+		return err
+	})
 	manifests := flags.StringArrayP("filename", "f", nil, "apply the manifests at this `path` first (repeatable)")
 	configFile := flags.String("config", "", "the first node's settings `file`, as for proa up")
 	mirror := flags.String("registry-mirror", "", "pull every image through the mirror at this `URL`")

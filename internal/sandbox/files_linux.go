@@ -33,8 +33,12 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 func (p plan) isolateFiles() error {
 	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 	workingDir, _ := os.Getwd()
+	var propagation uintptr = unix.MS_SLAVE
+	if p.Number > 1 {
+		propagation = unix.MS_PRIVATE // or it would get a copy of every mount of node 1's pods
+	}
 	// Nothing may be mounted before this has succeeded: it would show on the machine.
-	if err := mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+	if err := mount("", "/", "", unix.MS_REC|propagation, ""); err != nil {
 		return err
 	}
 	if p.Number == 1 {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -14,7 +15,9 @@ import (
 
 const (
 	linkName = "eth0"
-	nowhere  = 254 // the default route's gateway, which nobody is
+	// switchPath is where ip(8) finds the bridge, so that "ip -n switch link set node2 down" cuts a node off.
+	switchPath = "/run/netns/switch"
+	nowhere    = 254 // the default route's gateway, which nobody is
 )
 
 // address lies in the range for test networks (RFC 2544).
@@ -22,7 +25,7 @@ func address(number int) net.IP { return net.IPv4(198, 18, 0, byte(number)) }
 
 func address6(number int) net.IP { return net.ParseIP(fmt.Sprintf("fd00:198:18::%d", number)) }
 
-// network is a bridge in a namespace of its own, where no node's rules apply. Its socket keeps it.
+// network is a bridge in a namespace of its own, where no node's rules apply.
 type network struct {
 	handle *netlink.Handle
 	bridge *netlink.Bridge
@@ -43,7 +46,10 @@ func newNetwork() (*network, error) {
 		for _, family := range []string{"iptables", "ip6tables"} {
 			_ = os.WriteFile("/proc/sys/net/bridge/bridge-nf-call-"+family, []byte("0"), 0) // there only with br_netfilter
 		}
-		return nil
+		if err := errors.Join(os.Mkdir(filepath.Dir(switchPath), 0o755), os.WriteFile(switchPath, nil, 0o444)); err != nil {
+			return err
+		}
+		return mount("/proc/thread-self/ns/net", switchPath, "", unix.MS_BIND, "")
 	})
 }
 

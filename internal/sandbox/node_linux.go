@@ -60,6 +60,9 @@ func runNode(p plan, parent *os.File) (int, error) {
 	}
 	if n.Number == 1 {
 		go n.obey(parent)
+		if err := publish(n.Publish); err != nil {
+			return 0, err
+		}
 		return n.lead()
 	}
 	token, err := io.ReadAll(parent)
@@ -234,10 +237,15 @@ func (n *node) startCluster(lan *network) error {
 		return err
 	}
 	go n.mourn(exited)
+	if len(others) == 0 {
+		return nil
+	}
+	token, err := n.token()
+	if err != nil {
+		return err
+	}
 	for _, other := range others {
-		token := exec.Command(n.program, "token", "--data-dir", dataDir)
-		token.Stdout, token.Stderr = other.pipe, os.Stderr
-		_, err := n.start(token)
+		_, err := other.pipe.Write(token)
 		if err := errors.Join(err, other.pipe.Close()); err != nil {
 			return err
 		}
@@ -248,6 +256,22 @@ func (n *node) startCluster(lan *network) error {
 		}
 	}
 	return nil
+}
+
+// token returns one with which the other nodes can join.
+func (n *node) token() ([]byte, error) {
+	output, theirs, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = output.Close() }()
+	cmd := exec.Command(n.program, "token", "--data-dir", dataDir)
+	cmd.Stdout, cmd.Stderr = theirs, os.Stderr
+	_, err = n.start(cmd)
+	if err := errors.Join(err, theirs.Close()); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(output)
 }
 
 // startProa returns once the node is ready.

@@ -138,7 +138,17 @@ func Run(options Options) (code int, err error) {
 		defer func() { _ = listener.Close() }()
 		go image.Relay(context.Background(), listener)
 	}
+	published, err := listenOutside(p.Publish)
+	defer func() {
+		for _, file := range published {
+			_ = file.Close()
+		}
+	}()
+	if err != nil {
+		return 0, err
+	}
 	first, err := startHelper(nodeRole, p, func(cmd *exec.Cmd) error {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, published...)
 		cmd.Stdin, cmd.Stdout = os.Stdin, os.Stdout
 		return p.startInNamespaces(cmd)
 	})

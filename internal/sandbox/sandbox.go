@@ -8,6 +8,12 @@
 // process of node 1, which starts the other nodes, the cluster and the command.
 package sandbox
 
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
 // MaxNodes is what the nodes' network has room for.
 const MaxNodes = 200
 
@@ -20,10 +26,30 @@ type Options struct {
 	Images []string
 	// UpFlags are for "proa up", and NodeFlags for both that and "proa join".
 	UpFlags, NodeFlags []string
+	// Publish are TCP ports of node 1 that the caller's loopback leads to.
+	Publish []Port
 	// Offline keeps images from being pulled through the caller's network.
 	Offline bool
 	// InMemory keeps the cluster's data and images off the disk.
 	InMemory bool
 	// Verbose shows the nodes' logs.
 	Verbose bool
+}
+
+// Port is one that is published.
+type Port struct {
+	Outside, Inside uint16
+}
+
+// ParsePort reads "OUTSIDE:INSIDE", or one number for both.
+func ParsePort(text string) (Port, error) {
+	var numbers []uint16
+	for _, part := range strings.SplitN(text, ":", 2) {
+		number, err := strconv.ParseUint(part, 10, 16)
+		if err != nil || number == 0 {
+			return Port{}, fmt.Errorf("%q is not a port from 1 to 65535; write 8080, or 8080:80", part)
+		}
+		numbers = append(numbers, uint16(number))
+	}
+	return Port{numbers[0], numbers[len(numbers)-1]}, nil
 }
