@@ -37,7 +37,8 @@ func (d *nodeDialer) dial(ctx context.Context, node string) (net.Conn, error) {
 func (s *Server) gate() *join.Gate {
 	return &join.Gate{
 		Client: local.New(s.API, serverUser, "proa"), Keys: s.Keys, Network: s.options.Network, Tunnels: &s.nodes.tunnels, Log: s.options.Log,
-		Local: func(name string) bool { _, ok := s.nodes.local.Load(name); return ok },
+		ServerNames: s.certificateNames(),
+		Local:       func(name string) bool { _, ok := s.nodes.local.Load(name); return ok },
 	}
 }
 

@@ -87,6 +87,9 @@ func (p *plugins) add(ctx context.Context, a *attachment, annotations map[string
 }
 
 func (p *plugins) remove(ctx context.Context, a *attachment) error {
+	if a.Netns == "" {
+		return nil // its container runtime tells the plugins
+	}
 	loaded, err := p.load()
 	if err != nil {
 		return nil // with their configuration gone the plugins cannot be told, and the pod must still end

@@ -61,11 +61,7 @@ func (n *Network) Attach(ctx context.Context, sandboxID, netnsPath string, pod *
 	if known := n.attachment(sandboxID); known != nil {
 		return slices.Clone(known.Addrs), nil
 	}
-	about := pod.GetMetadata()
-	a := &attachment{
-		Version: recordVersion, SandboxID: sandboxID, Netns: netnsPath, ByPlugins: n.CNI.Enabled, Since: time.Now(),
-		Pod: object.Key{Namespace: about.GetNamespace(), Name: about.GetName()}, UID: types.UID(about.GetUid()), Labels: pod.GetLabels(),
-	}
+	a := n.newAttachment(sandboxID, netnsPath, pod)
 	for _, p := range pod.GetPortMappings() {
 		if p.HostPort > 0 {
 			a.HostPorts = append(a.HostPorts, hostPort{p.HostIp, corev1.Protocol(p.Protocol.String()), uint16(p.HostPort), uint16(p.ContainerPort)})
@@ -75,6 +71,26 @@ func (n *Network) Attach(ctx context.Context, sandboxID, netnsPath string, pod *
 		return nil, errors.Join(err, n.detach(context.WithoutCancel(ctx), a))
 	}
 	return slices.Clone(a.Addrs), nil
+}
+
+// Police has NetworkPolicies hold for a pod that its container runtime has connected. Detach undoes it.
+func (n *Network) Police(ctx context.Context, sandboxID string, pod *runtimeapi.PodSandboxConfig, addrs []netip.Addr) error {
+	if err := await(ctx, n.ready, "the node's network to start"); err != nil {
+		return err
+	}
+	a := n.newAttachment(sandboxID, "", pod)
+	n.mu.Lock()
+	a.Addrs, n.attached[sandboxID] = addrs, a
+	n.mu.Unlock()
+	return n.record(a)
+}
+
+func (n *Network) newAttachment(sandboxID, netnsPath string, pod *runtimeapi.PodSandboxConfig) *attachment {
+	about := pod.GetMetadata()
+	return &attachment{
+		Version: recordVersion, SandboxID: sandboxID, Netns: netnsPath, ByPlugins: n.CNI.Enabled, Since: time.Now(),
+		Pod: object.Key{Namespace: about.GetNamespace(), Name: about.GetName()}, UID: types.UID(about.GetUid()), Labels: pod.GetLabels(),
+	}
 }
 
 func (n *Network) attach(ctx context.Context, a *attachment, annotations map[string]string) error {
@@ -97,6 +113,11 @@ func (n *Network) attach(ctx context.Context, a *attachment, annotations map[str
 			return err
 		}
 	}
+	return n.record(a)
+}
+
+// record saves an attachment, and puts it in force.
+func (n *Network) record(a *attachment) error {
 	record, err := json.Marshal(a)
 	if err != nil {
 		return err

@@ -34,6 +34,7 @@ import (
 	"github.com/proa-project/proa/internal/node/lifecycle"
 	"github.com/proa-project/proa/internal/node/plugin"
 	"github.com/proa-project/proa/internal/node/pull"
+	"github.com/proa-project/proa/internal/node/shutdown"
 	"github.com/proa-project/proa/internal/node/static"
 	"github.com/proa-project/proa/internal/node/stats"
 	"github.com/proa-project/proa/internal/node/stream"
@@ -73,14 +74,15 @@ type Config struct {
 // Node is one node's agent.
 type Node struct {
 	Config
-	facts   host.Facts
-	events  *events.Recorder
-	stats   *stats.Collector
-	probes  stats.Probes
-	pods    atomic.Pointer[lifecycle.Manager] // nil until the node is registered
-	object  atomic.Pointer[corev1.Node]
-	ready   chan struct{}
-	changed chan struct{}
+	external bool // whether the runtime is in another process
+	facts    host.Facts
+	events   *events.Recorder
+	stats    *stats.Collector
+	probes   stats.Probes
+	pods     atomic.Pointer[lifecycle.Manager] // nil until the node is registered
+	object   atomic.Pointer[corev1.Node]
+	ready    chan struct{}
+	changed  chan struct{}
 
 	mu     sync.Mutex
 	report report
@@ -100,7 +102,8 @@ func New(config Config) (*Node, error) {
 	if config.Settings.ResolvConf == "" {
 		config.Settings.ResolvConf = machineResolvConf()
 	}
-	if config.Streams == nil {
+	external := config.Streams == nil
+	if external {
 		config.Streams = stream.Remote{Runtime: config.Runtime}
 	}
 	facts, err := host.ReadFacts()
@@ -112,7 +115,7 @@ func New(config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		Config: config, probes: stats.NewProbes(), facts: facts, events: events.New(config.Client, "kubelet", config.Name, config.Log),
+		Config: config, external: external, probes: stats.NewProbes(), facts: facts, events: events.New(config.Client, "kubelet", config.Name, config.Log),
 		ready: make(chan struct{}), changed: make(chan struct{}, 1),
 	}
 	n.stats = &stats.Collector{
@@ -188,8 +191,15 @@ func (n *Node) run(ctx context.Context, group *errgroup.Group) error {
 	registry := &plugin.Registry{Dir: filepath.Join(n.RootDir, "plugins_registry"), Log: n.Log, Handlers: map[string]plugin.Handler{
 		registrationapi.DevicePlugin: plugins, registrationapi.DRAPlugin: claims,
 	}}
+	delayer := &shutdown.Delayer{
+		Grace: n.Settings.ShutdownGrace.Duration, Pods: pods, Log: n.Log,
+		Changed: func(underway bool) { n.update(func(r *report) { r.shuttingDown = underway }) },
+	}
+	if n.external {
+		group.Go(func() error { return n.rotateLogs(ctx) })
+	}
 	for _, run := range []func(context.Context) error{
-		n.keepLease, evictor.Run, registry.Run, plugins.Run,
+		n.keepLease, delayer.Run, evictor.Run, registry.Run, plugins.Run,
 		func(ctx context.Context) error {
 			return device.ServeResources(ctx, n.RootDir, pods.Pods, plugins, claims)
 		},

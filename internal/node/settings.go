@@ -9,9 +9,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/node/util/sysctl"
 
 	"github.com/proa-project/proa/internal/node/evict"
+	"github.com/proa-project/proa/internal/node/port"
 	"github.com/proa-project/proa/internal/node/pull"
 	"github.com/proa-project/proa/internal/node/translate"
 )
@@ -26,6 +28,8 @@ type Settings struct {
 	EvictBelow           evict.Thresholds    `json:"evictBelow,omitempty"`
 	PodPidsLimit         int64               `json:"podPidsLimit,omitempty"`
 	CredentialProviders  []pull.Provider     `json:"credentialProviders,omitempty"`
+	ShutdownGrace        metav1.Duration     `json:"shutdownGrace,omitzero"`
+	API                  port.Settings       `json:"api,omitzero"`
 	ExternalCloud        bool                `json:"externalCloud,omitempty"`
 }
 
@@ -57,6 +61,12 @@ func (s *Settings) Check() error {
 	}
 	if s.PodPidsLimit < -1 {
 		refuse("podPidsLimit", "must be a number of processes, or -1 for no limit")
+	}
+	if s.ShutdownGrace.Duration < 0 {
+		refuse("shutdownGrace", "must not be negative")
+	}
+	if err := s.API.Check(); err != nil {
+		refuse("api.certificate", "%v", err)
 	}
 	if s.ResolvConf != "" {
 		if _, err := os.ReadFile(s.ResolvConf); err != nil {

@@ -20,6 +20,8 @@ import (
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/node/host"
+	"github.com/proa-project/proa/internal/node/lifecycle"
+	"github.com/proa-project/proa/internal/node/port"
 	"github.com/proa-project/proa/internal/node/translate"
 	"github.com/proa-project/proa/internal/object"
 )
@@ -28,7 +30,6 @@ const (
 	mostImages, mostImageNames = 50, 5
 	// imageDelay lets the pulls of a rollout share one write of the node's status.
 	imageDelay = 5 * time.Second
-	apiPort    = 10250
 )
 
 // report is what the node has to say about itself.
@@ -41,6 +42,7 @@ type report struct {
 	imagesStale           bool
 	// networkFault and runtimeFault are empty while the node is ready.
 	networkFault, runtimeFault string
+	shuttingDown               bool
 	pressure                   map[corev1.NodeConditionType]bool
 }
 
@@ -314,7 +316,7 @@ func (n *Node) applyReport(s *corev1.NodeStatus) (transitions []string) {
 		}
 	}
 	s.NodeInfo, s.Capacity, s.Allocatable, s.RuntimeHandlers, s.Features, s.Images = own.NodeInfo, own.Capacity, own.Allocatable, own.RuntimeHandlers, own.Features, own.Images
-	s.DaemonEndpoints.KubeletEndpoint.Port = apiPort
+	s.DaemonEndpoints.KubeletEndpoint.Port = port.Number
 	s.DeclaredFeatures = []string{
 		"ExtendWebSocketsToKubelet", "InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers", "RestartAllContainersOnContainerExits",
 	}
@@ -344,7 +346,9 @@ func (n *Node) applyReport(s *corev1.NodeStatus) (transitions []string) {
 			set(p.kind, false, p.good, "kubelet has "+p.goodText)
 		}
 	}
-	if fault := cmp.Or(r.networkFault, r.runtimeFault); fault != "" {
+	if r.shuttingDown {
+		set(corev1.NodeReady, false, "NotReady", lifecycle.ShuttingDown)
+	} else if fault := cmp.Or(r.networkFault, r.runtimeFault); fault != "" {
 		set(corev1.NodeReady, false, "NotReady", fault)
 	} else {
 		set(corev1.NodeReady, true, "Ready", "kubelet is posting ready status")

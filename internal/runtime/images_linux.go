@@ -53,7 +53,7 @@ func closestName(names []string, requested, fallback string) string {
 }
 
 func describe(img image.Image) *runtimeapi.Image {
-	described := &runtimeapi.Image{Id: img.ID, Size: img.Size, Spec: &runtimeapi.ImageSpec{Image: img.ID}}
+	described := &runtimeapi.Image{Id: img.ID, Size: img.Size, Pinned: img.Imported, Spec: &runtimeapi.ImageSpec{Image: img.ID}}
 	described.RepoTags, described.RepoDigests = splitNames(img)
 	user, _, _ := strings.Cut(img.Config.User, ":")
 	if uid, err := strconv.ParseInt(user, 10, 64); err == nil {

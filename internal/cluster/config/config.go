@@ -54,6 +54,8 @@ type Node struct {
 	IPs       []netip.Addr      `json:"ips"`
 	Interface string            `json:"interface"`
 	CNI       network.CNI       `json:"cni"`
+	// RuntimeEndpoint is the socket of another container runtime than the built-in one.
+	RuntimeEndpoint string `json:"containerRuntimeEndpoint"`
 	// RuntimeHandlers names the OCI runtime for each RuntimeClass handler.
 	RuntimeHandlers map[string]string `json:"runtimeHandlers"`
 	node.Settings
@@ -102,6 +104,7 @@ func (c *Config) resolvePaths(dir string) {
 		}
 	}
 	resolve(&c.DataDir, &c.Kubeconfig, &c.Node.CNI.ConfDir, &c.Authentication, &c.Audit.Policy, &c.Audit.Log, &c.Node.StaticPods, &c.Node.ResolvConf)
+	resolve(&c.Node.API.Certificate, &c.Node.API.Key)
 	for i := range c.Node.CNI.BinDirs {
 		resolve(&c.Node.CNI.BinDirs[i])
 	}
@@ -147,6 +150,16 @@ func (c *Config) complete() error {
 	}
 	errs = append(errs, c.Node.Check(), c.Registries.Validate())
 	refuse("node.name", validation.IsDNS1123Subdomain(c.Node.Name)...)
+	if endpoint := c.Node.RuntimeEndpoint; endpoint != "" {
+		socket := strings.TrimPrefix(endpoint, "unix://")
+		if !filepath.IsAbs(socket) {
+			refuse("node.containerRuntimeEndpoint", "must be a socket, as in unix:///run/containerd/containerd.sock")
+		}
+		if len(c.Node.RuntimeHandlers)+len(c.Registries.Hosts) > 0 {
+			refuse("node.containerRuntimeEndpoint", "that runtime has its own settings for registries and runtimeHandlers; move them there")
+		}
+		c.Node.RuntimeEndpoint, c.Node.CNI.Enabled = "unix://"+socket, true // such a runtime runs the plugins itself
+	}
 	if c.Node.MaxPods < 1 {
 		refuse("node.maxPods", "must be at least 1")
 	}

@@ -27,6 +27,8 @@ func NodeFlags(set *pflag.FlagSet) *Flags {
 	bind(f, set.StringVarP, "interface", "", "take the node's addresses from this `link`", func(c *Config) *string { return &c.Node.Interface })
 	bind(f, list(set, netip.ParseAddr), "node-ip", "", "the node's `address`, or one of each family", func(c *Config) *[]netip.Addr { return &c.Node.IPs })
 	bind(f, set.BoolVarP, "cni", "", "leave pod networking to the CNI plugins configured in /etc/cni/net.d", func(c *Config) *bool { return &c.Node.CNI.Enabled })
+	bind(f, set.StringVarP, "container-runtime-endpoint", "", "leave containers to containerd or CRI-O at this `socket`; implies --cni",
+		func(c *Config) *string { return &c.Node.RuntimeEndpoint })
 	bind(f, set.StringVarP, "registry-mirror", "", "pull every image through this `URL`", func(c *Config) *string { return &c.Registries.Mirror })
 	return f
 }

@@ -64,6 +64,8 @@ type Gate struct {
 	Keys    *pki.Keys
 	Network network.Settings
 	Tunnels *tunnel.Hub
+	// ServerNames are those at which clients reach the API.
+	ServerNames []string
 	// Local reports whether a name is that of the server's own node.
 	Local func(name string) bool
 	Log   *slog.Logger
@@ -79,6 +81,7 @@ type Mux interface {
 func (g *Gate) Mount(mux Mux) {
 	mux.HandleOpen(caPath, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(g.Keys.CA.Certificate.Raw) }))
 	mux.HandleOpen(joinPath, http.HandlerFunc(g.serveJoin))
+	mux.Handle(servingPath, g.forMembers(g.serveCertificate))
 	mux.Handle(tunnelPath, g.forMembers(g.Tunnels.Accept))
 	mux.Handle(networkPath+"/", g.forMembers(func(w http.ResponseWriter, r *http.Request, _ string) { serveView(w, r, g.Client) }))
 }

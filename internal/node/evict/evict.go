@@ -162,7 +162,7 @@ func (e *Evictor) relieve(ctx context.Context) bool {
 	message := fmt.Sprintf("The node was low on resource: %s. Threshold quantity: %s, available: %s. ",
 		s.resource, resource.NewQuantity(s.threshold, resource.BinarySI), resource.NewQuantity(s.left, resource.BinarySI))
 	select {
-	case <-e.Pods.Evict(victim.UID, lifecycle.Eviction{Reason: reason, Message: message, Disruption: true}):
+	case <-e.Pods.Evict(victim, lifecycle.Eviction{Reason: reason, Message: message, Disruption: true}):
 		return true
 	case <-time.After(3 * Period):
 	case <-ctx.Done():
@@ -171,12 +171,12 @@ func (e *Evictor) relieve(ctx context.Context) bool {
 }
 
 type candidate struct {
-	pod *corev1.Pod
+	*lifecycle.View
 	// excess is what it uses beyond its request.
 	excess int64
 }
 
-func (e *Evictor) choose(ctx context.Context, s shortage) *corev1.Pod {
+func (e *Evictor) choose(ctx context.Context, s shortage) *lifecycle.View {
 	var candidates []candidate
 	for _, view := range e.Pods.Pods() {
 		if view.Ending || view.Critical() {
@@ -184,20 +184,20 @@ func (e *Evictor) choose(ctx context.Context, s shortage) *corev1.Pod {
 		}
 		if measured := e.Stats.Pod(ctx, view, s.resource == corev1.ResourceMemory); measured != nil {
 			request := resourcehelper.PodRequests(view.Pod, resourcehelper.PodResourcesOptions{})[s.resource]
-			candidates = append(candidates, candidate{view.Pod, int64(ptr.Deref(s.used(measured), 0)) - request.Value()})
+			candidates = append(candidates, candidate{view, int64(ptr.Deref(s.used(measured), 0)) - request.Value()})
 		}
 	}
 	if len(candidates) == 0 {
 		return nil
 	}
-	return slices.MinFunc(candidates, firstToGo).pod
+	return slices.MinFunc(candidates, firstToGo).View
 }
 
 // firstToGo puts pods that exceed their requests first, then the least important, then the greediest.
 func firstToGo(a, b candidate) int {
 	within := func(c candidate) int { return int(min(max(1-c.excess, 0), 1)) }
 	return cmp.Or(cmp.Compare(within(a), within(b)),
-		cmp.Compare(schedulinghelper.PodPriority(a.pod), schedulinghelper.PodPriority(b.pod)), cmp.Compare(b.excess, a.excess))
+		cmp.Compare(schedulinghelper.PodPriority(a.Pod), schedulinghelper.PodPriority(b.Pod)), cmp.Compare(b.excess, a.excess))
 }
 
 func (e *Evictor) enforceLimits(ctx context.Context) {
@@ -207,7 +207,7 @@ func (e *Evictor) enforceLimits(ctx context.Context) {
 		}
 		if measured := e.Stats.Pod(ctx, view, false); measured != nil {
 			if message := overLimit(view.Pod.DeepCopy(), measured); message != "" {
-				e.Pods.Evict(view.Pod.UID, lifecycle.Eviction{Reason: reason, Message: message})
+				e.Pods.Evict(view, lifecycle.Eviction{Reason: reason, Message: message})
 			}
 		}
 	}

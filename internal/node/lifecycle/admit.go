@@ -25,6 +25,9 @@ import (
 // criticalPriority is that of the class system-cluster-critical.
 const criticalPriority = 2_000_000_000
 
+// ShuttingDown is the message of the Ready condition of a node that takes no more pods.
+const ShuttingDown = "node is shutting down"
+
 // admit books a pod's room. If the pod is to be judged and may not run, it returns its end instead.
 func (m *Manager) admit(w *worker, judge bool) *ending {
 	if !judge {
@@ -72,6 +75,9 @@ func (m *Manager) unfit(pod *corev1.Pod, node *corev1.Node, static bool) *verdic
 		return &verdict{reason: "TaintToleration", message: "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate"}
 	}
 	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Message == ShuttingDown {
+			return &verdict{reason: "NodeShutdown", message: "Pod was rejected as the node is shutting down."}
+		}
 		if condition.Status != corev1.ConditionTrue || critical(pod, static) {
 			continue
 		}

@@ -87,7 +87,7 @@ func (w *worker) evict(e Eviction) {
 		return
 	}
 	w.ending = &ending{
-		phase: corev1.PodFailed, reason: e.Reason, message: e.Message, disruption: e.Disruption, evicted: true,
+		phase: corev1.PodFailed, reason: e.Reason, message: e.Message, disruption: e.Disruption, evicted: !e.KeepLogs,
 		deadline: time.Now().Add(min(e.Grace, w.grace())),
 	}
 	w.event(w.pod, "", corev1.EventTypeWarning, e.Reason, "%s", e.Message)

@@ -349,13 +349,15 @@ type Eviction struct {
 	Grace time.Duration
 	// Disruption says that the pod itself is not at fault.
 	Disruption bool
+	// KeepLogs says that the node does not need the pod's disk back.
+	KeepLogs bool
 }
 
 // Evict ends a pod as failed. The channel is closed when its containers and volumes are gone.
-func (m *Manager) Evict(uid types.UID, e Eviction) <-chan struct{} {
+func (m *Manager) Evict(pod *View, e Eviction) <-chan struct{} {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	w := m.workers[uid]
+	w := m.workers[pod.Pod.UID]
 	if w == nil {
 		done := make(chan struct{})
 		close(done)

@@ -89,7 +89,7 @@ func (w *worker) replaceSandbox() {
 			ips, err = w.addresses(pod, id)
 		}
 		if err != nil {
-			w.warn(pod, "FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err)) //nolint:staticcheck // clients match on the wording
+			w.warn(pod, "FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err))
 		}
 		return func() {
 			if w.sandbox.finish(err, 250*time.Millisecond, 15*time.Second); id != "" {

@@ -182,7 +182,7 @@ func (t *Target) get(ctx context.Context, action *corev1.HTTPGetAction, agent st
 	web := http.Client{
 		Transport: &http.Transport{
 			DialContext: dial, DisableKeepAlives: true, DisableCompression: true,
-			TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // by the API's definition, a probe checks no certificate
+			TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, // by the API's definition, a probe checks no certificate
 		},
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
 			if next.URL.Hostname() != target.Hostname() {

@@ -69,7 +69,7 @@ func (p *Puller) Ensure(ctx context.Context, r Request) (*runtimeapi.Image, erro
 	}
 	parsed, err := reference.ParseNormalizedNamed(r.Image)
 	if err != nil {
-		return nil, fail(ReasonInvalid, "InspectFailed", fmt.Errorf("failed to apply default image tag %q: couldn't parse image name: %w", r.Image, err))
+		return nil, fail(ReasonInvalid, "InspectFailed", fmt.Errorf("Failed to apply default image tag %q: couldn't parse image name: %w", r.Image, err))
 	}
 	spec := &runtimeapi.ImageSpec{Image: r.Image, UserSpecifiedImage: r.Image}
 	if reference.IsNameOnly(parsed) {
@@ -78,7 +78,7 @@ func (p *Puller) Ensure(ctx context.Context, r Request) (*runtimeapi.Image, erro
 	if r.Policy != corev1.PullAlways {
 		present, err := p.Images.ImageStatus(ctx, spec, false)
 		if err != nil {
-			return nil, fail(ReasonInspect, "InspectFailed", fmt.Errorf("failed to inspect image %q: %w", r.Image, err))
+			return nil, fail(ReasonInspect, "InspectFailed", fmt.Errorf("Failed to inspect image %q: %w", r.Image, err))
 		}
 		if image := present.GetImage(); image != nil && p.mayUse(image, r.Secrets) {
 			p.touch(image.Id)
@@ -87,7 +87,7 @@ func (p *Puller) Ensure(ctx context.Context, r Request) (*runtimeapi.Image, erro
 		}
 	}
 	if r.Policy == corev1.PullNever {
-		return nil, fail(ReasonNever, ReasonNever, fmt.Errorf("container image %q is not present with pull policy of Never", r.Image))
+		return nil, fail(ReasonNever, ReasonNever, fmt.Errorf("Container image %q is not present with pull policy of Never", r.Image))
 	}
 	r.Event(corev1.EventTypeNormal, "Pulling", "Pulling image %q", r.Image)
 	began := time.Now()

@@ -23,7 +23,7 @@ type Remote struct{ Runtime cri.RuntimeService }
 
 // direct is for a server on this machine, which no proxy could reach.
 func direct() *rest.Config {
-	return &rest.Config{Proxy: func(*http.Request) (*url.URL, error) { return nil, nil }} //nolint:nilnil // that is how "no proxy" is said
+	return &rest.Config{Proxy: func(*http.Request) (*url.URL, error) { return nil, nil }}
 }
 
 // Exec runs a command in a container.

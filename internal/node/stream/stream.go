@@ -22,6 +22,7 @@ import (
 	"k8s.io/cri-streaming/pkg/streaming"
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
 	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
+	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
@@ -64,6 +65,7 @@ func Attach(w http.ResponseWriter, r *http.Request, runtime streaming.Runtime, c
 }
 
 func serve(w http.ResponseWriter, r *http.Request, run session) {
+	r = hushed(r)
 	options, err := remotecommand.NewOptions(r)
 	switch {
 	case err != nil:
@@ -73,6 +75,11 @@ func serve(w http.ResponseWriter, r *http.Request, run session) {
 	default:
 		remotecommand.ServeExec(w, r, run, "", "", "", nil, options, idleTimeout, creationTimeout, remotecommand.SupportedStreamingProtocols)
 	}
+}
+
+// hushed silences the libraries, which log each end of a connection as an error.
+func hushed(r *http.Request) *http.Request {
+	return r.WithContext(klog.NewContext(r.Context(), klog.Logger{}))
 }
 
 func serveV5(w http.ResponseWriter, r *http.Request, o *remotecommand.Options, run session) {
@@ -169,7 +176,7 @@ func PortForward(w http.ResponseWriter, r *http.Request, runtime streaming.Runti
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	portforward.ServePortForward(w, r, forwarder{runtime, sandboxID}, pod, "", options, idleTimeout, creationTimeout, portforward.SupportedProtocols)
+	portforward.ServePortForward(w, hushed(r), forwarder{runtime, sandboxID}, pod, "", options, idleTimeout, creationTimeout, portforward.SupportedProtocols)
 }
 
 // tunnel is a response whose headers have already gone.

@@ -104,7 +104,7 @@ func decode[T any](l layout, file string, want *v1.Hash) (document T, err error)
 }
 
 func (l layout) source(config string, want *v1.Hash, layers, names []string) (src source, err error) {
-	src = source{layers: len(layers), open: func(i int) (io.ReadCloser, error) { return l.Open(layers[i]) }}
+	src = source{imported: true, layers: len(layers), open: func(i int) (io.ReadCloser, error) { return l.Open(layers[i]) }}
 	for _, name := range names {
 		named, err := reference.ParseDockerRef(name)
 		if err != nil {

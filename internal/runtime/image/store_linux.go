@@ -29,6 +29,8 @@ type Image struct {
 	Chain   []string // its layers' chain IDs, the lowest first
 	Config  Config
 	Removed bool `json:",omitempty"` // it stays only until its last container is gone
+	// Imported says that it came from an archive, and so may be in no registry.
+	Imported bool `json:",omitempty"`
 }
 
 // Config is what an image says about running it.

@@ -37,10 +37,11 @@ const (
 
 // source is an image on its way into the store.
 type source struct {
-	config []byte
-	layers int
-	open   func(layer int) (io.ReadCloser, error)
-	names  []string
+	config   []byte
+	layers   int
+	open     func(layer int) (io.ReadCloser, error)
+	names    []string
+	imported bool
 }
 
 // scratch is a new folder among the layers. It is locked, which keeps Collect away.
@@ -160,7 +161,7 @@ func (s *Store) addOnce(ctx context.Context, src source, img Image, diffIDs []di
 			below = append(below, filepath.Join(s.LayersDir(), x.Layers[chainID].Dir))
 		}
 		img.Size = max(img.Size, 1) // CRI clients take a size of 0 for a fault
-		img.Names = x.Images[img.ID].Names
+		img.Names, img.Imported = x.Images[img.ID].Names, src.imported || x.Images[img.ID].Imported
 		x.Images[img.ID] = img
 		x.name(img.ID, src.names)
 		return nil

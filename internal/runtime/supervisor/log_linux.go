@@ -4,16 +4,14 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
+
+	"github.com/proa-project/proa/internal/runtime/rotation"
 )
 
-const (
-	logLimit     = 10 << 20 // a log is rotated at this size
-	rotatedFiles = 4        // are kept beside the current one
-	lineLimit    = 16 << 10 // a longer line is split into partial entries
-)
+// lineLimit is the length at which a line is split into partial entries.
+const lineLimit = 16 << 10
 
 // lineWriter turns one stream into the CRI's log format: "TIME STREAM F|P TEXT".
 type lineWriter struct {
@@ -64,8 +62,7 @@ func entry(out []byte, prefix string, tag byte, text []byte) []byte {
 // logFile is a container's log. Without a path, or on a full disk, it drops what it is given: a
 // container must not stall for its log.
 type logFile struct {
-	path  string
-	limit int64
+	path string
 
 	mu   sync.Mutex
 	file *os.File
@@ -103,30 +100,16 @@ func (l *logFile) write(entries []byte) {
 	if l.file == nil || len(entries) == 0 {
 		return
 	}
-	if l.size >= l.limit && l.rotate() != nil {
-		return
+	if l.size >= rotation.Size {
+		if rotation.SetAside(l.path); l.open() != nil {
+			return
+		}
 	}
 	if _, err := l.file.Write(entries); err != nil {
 		_ = l.file.Truncate(l.size) // half an entry would spoil the next
 		return
 	}
 	l.size += int64(len(entries))
-}
-
-func (l *logFile) rotate() error {
-	_ = os.Rename(l.path, l.path+time.Now().UTC().Format(".20060102-150405.000000")) // it may have been deleted
-	dir, name := filepath.Split(l.path)
-	entries, _ := os.ReadDir(dir)
-	var rotated []string
-	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), name+".") {
-			rotated = append(rotated, e.Name())
-		}
-	}
-	for _, old := range rotated[:max(len(rotated)-rotatedFiles, 0)] {
-		_ = os.Remove(filepath.Join(dir, old))
-	}
-	return l.open()
 }
 
 func (l *logFile) close() {

@@ -38,7 +38,7 @@ func (s *server) newTask(id string, spec Task) (*task, bool) {
 		return t, false
 	}
 	t := &task{
-		tty: spec.TTY, stdinOnce: spec.StdinOnce, log: &logFile{path: spec.LogPath, limit: logLimit}, buffers: &s.buffers,
+		tty: spec.TTY, stdinOnce: spec.StdinOnce, log: &logFile{path: spec.LogPath}, buffers: &s.buffers,
 		ready: make(chan struct{}), outputs: map[string]*os.File{},
 	}
 	s.tasks[id] = t

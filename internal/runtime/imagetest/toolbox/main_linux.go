@@ -46,10 +46,14 @@ func step(name string, args []string, stop chan os.Signal) (err error) {
 		os.Exit(number(args[0]))
 	case "wait": // for a signal
 		fmt.Println("got", <-stop)
-	case "tick": // prints 1, 2, 3 and so on, until a signal
+	case "tick": // prints 1, 2, 3 and so on, until a signal, with 10 or this many milliseconds between
 		for i := 1; len(stop) == 0; i++ {
 			fmt.Println(i)
-			time.Sleep(10 * time.Millisecond)
+			time.Sleep(time.Duration(number(append(slices.Clip(args), "10")[0])) * time.Millisecond)
+		}
+	case "await": // a file
+		for _, err := os.Stat(args[0]); err != nil; _, err = os.Stat(args[0]) {
+			time.Sleep(20 * time.Millisecond)
 		}
 	case "flood": // prints this many MiB
 		for range number(args[0]) << 10 {
@@ -99,6 +103,8 @@ func fileStep(name string, args []string) error {
 		return err
 	case "write":
 		return os.WriteFile(args[0], []byte(args[1]+"\n"), 0o644)
+	case "fill": // with this many MiB
+		return os.WriteFile(args[0], make([]byte, number(args[1])<<20), 0o644)
 	case "readlink":
 		return show(os.Readlink(args[0]))
 	case "ls":
