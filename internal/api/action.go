@@ -88,6 +88,9 @@ func (a *API) act(ctx context.Context, req *Request, body object.Object) (Item, 
 	if err := a.mutate(ctx, req, admission.Create, body, nil); err != nil {
 		return Item{}, err
 	}
+	if req.resource() == podsResource && body.GetName() != req.Key.Name {
+		return Item{}, apierrors.NewBadRequest("name in URL does not match name in " + k.Kind + " object")
+	}
 	k.Prepare(body, nil)
 	if err := validate(ctx, k, &k.Rules, body, nil); err != nil {
 		return Item{}, err

@@ -25,13 +25,13 @@ func (a *API) apply(ctx context.Context, req *Request, patch []byte) (Item, bool
 		if req.Subresource == "scale" {
 			return a.applyScale(ctx, req, applied)
 		}
-		if uid := applied.GetUID(); old == nil && uid != "" {
-			return nil, apierrors.NewConflict(req.resource(), req.Key.Name,
-				fmt.Errorf("uid mismatch: the provided object specified UID %s, and no existing object was found", uid))
-		}
 		o, err := a.merge(req, applied, old)
 		if err != nil {
 			return nil, err
+		}
+		if uid := applied.GetUID(); old == nil && uid != "" {
+			return nil, apierrors.NewConflict(req.resource(), req.Key.Name,
+				fmt.Errorf("uid mismatch: the provided object specified UID %s, and no existing object was found", uid))
 		}
 		if err := a.receive(ctx, req, o); err != nil {
 			return nil, err

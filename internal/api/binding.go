@@ -17,25 +17,19 @@ import (
 var podsResource = schema.GroupResource{Resource: "pods"}
 
 // podRequest aims a request at the pod that a binding or an eviction names.
-func (a *API) podRequest(req *Request, body object.Object) (*Request, error) {
-	if req.Subresource != "" && body.GetName() != req.Key.Name {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("name in URL does not match name in %s object", body.GetObjectKind().GroupVersionKind().Kind))
-	}
+func (a *API) podRequest(req *Request, body object.Object) *Request {
 	return &Request{
 		Kind:   a.registry.Lookup(podsResource.WithVersion("v1")),
 		Key:    object.KeyOf(body),
 		User:   req.User,
 		DryRun: req.DryRun,
-	}, nil
+	}
 }
 
 // bind places a pod on a node.
 func (a *API) bind(ctx context.Context, req *Request, body object.Object) (object.Object, error) {
 	binding := body.(*corev1.Binding)
-	req, err := a.podRequest(req, binding)
-	if err != nil {
-		return nil, err
-	}
+	req = a.podRequest(req, binding)
 	var wanted metav1.Preconditions
 	if binding.UID != "" {
 		wanted.UID = &binding.UID
@@ -82,7 +76,7 @@ func merged(base, extra map[string]string) map[string]string {
 
 // setCondition is for a shallow copy of a pod.
 func setCondition(pod *corev1.Pod, c corev1.PodCondition) {
-	c.LastTransitionTime, c.ObservedGeneration = metav1.Now(), pod.Generation
+	c.LastTransitionTime = metav1.Now()
 	conditions := slices.Clone(pod.Status.Conditions)
 	if i := slices.IndexFunc(conditions, func(old corev1.PodCondition) bool { return old.Type == c.Type }); i >= 0 {
 		if conditions[i].Status == c.Status {

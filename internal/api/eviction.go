@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/pods"
@@ -28,10 +29,11 @@ func (a *API) evict(ctx context.Context, req *Request, body object.Object) (obje
 	if options == nil {
 		options = &metav1.DeleteOptions{}
 	}
-	req, err := a.podRequest(req, body)
-	if err != nil {
-		return nil, err
+	if unsafe := options.IgnoreStoreReadErrorWithClusterBreakingPotential; unsafe != nil && *unsafe {
+		return nil, apierrors.NewInvalid(policyv1.SchemeGroupVersion.WithKind("Eviction").GroupKind(), body.GetName(), field.ErrorList{field.Invalid(
+			field.NewPath("deleteOptions", "ignoreStoreReadErrorWithClusterBreakingPotential"), true, "can not be set for pod eviction, try after removing the option")})
 	}
+	req = a.podRequest(req, body)
 	req.DryRun = req.DryRun || len(options.DryRun) > 0
 	_, item, err := a.current(ctx, req)
 	if err != nil {

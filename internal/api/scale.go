@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"slices"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apiserver/pkg/admission"
 
+	"github.com/proa-project/proa/internal/api/ownership"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
@@ -63,6 +65,7 @@ func (a *API) rescale(ctx context.Context, req *Request, record *store.Record, o
 	} else if err := a.track(req, o, old); err != nil {
 		return Item{}, err
 	}
+	o.SetManagedFields(untimeScalers(o.GetManagedFields()))
 	req.Kind.Prepare(o, old)
 	if err := validate(ctx, req.Kind, &req.Kind.Rules, o, old); err != nil {
 		return Item{}, err
@@ -73,6 +76,18 @@ func (a *API) rescale(ctx context.Context, req *Request, record *store.Record, o
 	}
 	scale, err = scaleOf(req.Kind, item.Object)
 	return Item{Object: scale}, err
+}
+
+// untimeScalers gives the owners that came by way of the scale no time, and so the first place, as upstream does.
+func untimeScalers(entries []metav1.ManagedFieldsEntry) []metav1.ManagedFieldsEntry {
+	entries = slices.Clone(entries)
+	for i := range entries {
+		if entries[i].Subresource == "scale" {
+			entries[i].Time = nil
+		}
+	}
+	ownership.Sort(entries)
+	return entries
 }
 
 // applyScale applies the replicas of a Scale to the object that it belongs to, where their owners

@@ -144,7 +144,9 @@ func (a *API) track(req *Request, o, old object.Object) error {
 func validate(ctx context.Context, k *kinds.Kind, rules *kinds.Rules, o, old object.Object) error {
 	var report kinds.Report
 	rules.Validate(report.Check(ctx), o, old)
-	if len(report.Errors) > 0 {
+	if len(report.Errors) > 0 && k == kinds.Binding() {
+		return report.Errors.ToAggregate() // as upstream, whose answer is a bare 500
+	} else if len(report.Errors) > 0 {
 		return apierrors.NewInvalid(k.GroupVersionKind().GroupKind(), o.GetName(), report.Errors)
 	}
 	for _, text := range report.Warnings {

@@ -15,7 +15,9 @@ var Binding = sync.OnceValue(func() *Kind {
 			if b.Target.Kind != "" && b.Target.Kind != "Node" {
 				oneOf(c.At("target", "kind"), b.Target.Kind, "Node", "<empty>")
 			}
-			c.At("target", "name").NotEmpty(b.Target.Name)
+			if c.At("target", "name").NotEmpty(b.Target.Name) {
+				c.At("target", "name").DNSSubdomain(b.Target.Name)
+			}
 		},
 	}.Build()
 })

@@ -27,6 +27,8 @@ type Check struct {
 	path    *field.Path
 	// sameGeneration is set during an update that leaves alone what the generation counts.
 	sameGeneration bool
+	// pathless is set during the first pass of [Check.thriftily].
+	pathless bool
 }
 
 // Check returns the root of an object.
@@ -34,20 +36,40 @@ func (r *Report) Check(ctx context.Context) Check { return Check{Context: ctx, r
 
 // At moves to a field.
 func (c Check) At(name string, more ...string) Check {
-	c.path = c.path.Child(name, more...)
+	if !c.pathless {
+		c.path = c.path.Child(name, more...)
+	}
 	return c
 }
 
 // Index moves to an element of a list.
 func (c Check) Index(i int) Check {
-	c.path = c.path.Index(i)
+	if !c.pathless {
+		c.path = c.path.Index(i)
+	}
 	return c
 }
 
 // Key moves to an entry of a map.
 func (c Check) Key(key string) Check {
-	c.path = c.path.Key(key)
+	if !c.pathless {
+		c.path = c.path.Key(key)
+	}
 	return c
+}
+
+// thriftily runs checks that nearly always find nothing. Building paths is most of their cost, so they
+// run without, and again with them only if they have something to say.
+func (c Check) thriftily(checks func(Check)) {
+	if !c.pathless {
+		before, trial := *c.report, c
+		trial.pathless = true
+		if checks(trial); len(c.report.Errors) == len(before.Errors) && len(c.report.Warnings) == len(before.Warnings) {
+			return
+		}
+		*c.report = before
+	}
+	checks(c)
 }
 
 // Path is the place, for the libraries' validators.

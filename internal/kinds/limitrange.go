@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
 func limitRanges() *Kind {
@@ -18,6 +19,7 @@ func limitRanges() *Kind {
 				defaultLimit(&l.Spec.Limits[i])
 			}
 		},
+		Prepare: func(l, _ *limits) { orValue(&l.Name, string(uuid.NewUUID())) },
 		Validate: func(c Check, l, _ *limits) {
 			var types seen[corev1.LimitType]
 			for i := range l.Spec.Limits {

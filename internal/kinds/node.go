@@ -22,7 +22,7 @@ func nodes() *Kind {
 		Names:             Names{Version: corev1.SchemeGroupVersion, Plural: "nodes", Short: []string{"no"}},
 		Default:           defaultNode,
 		Prepare:           dropRemoved,
-		Validate:          func(c Check, n, old *node) { checkNode(c, n, old); warnNode(c, n) },
+		Validate:          checkWholeNode,
 		Status:            &Sub[*node]{Prepare: dropRemoved, Validate: checkNode},
 		CreatesWithStatus: true,
 		Fields:            Fields[*node]{"spec.unschedulable": func(n *node) string { return strconv.FormatBool(n.Spec.Unschedulable) }},
@@ -43,6 +43,15 @@ func defaultNode(n *corev1.Node) {
 	roundUp(n.Status.Capacity, n.Status.Allocatable)
 }
 
+// checkWholeNode adds the rules that a write to status is spared.
+func checkWholeNode(c Check, n, old *corev1.Node) {
+	checkNode(c, n, old)
+	if swap := n.Status.NodeInfo.Swap; swap != nil && swap.Capacity != nil && *swap.Capacity <= 0 {
+		c.At("metadata", "nodeSwapStatus", "capacity").Invalid(*swap.Capacity, "must be greater than zero")
+	}
+	warnNode(c, n)
+}
+
 func checkNode(c Check, n, old *corev1.Node) {
 	spec, status := c.At("spec"), c.At("status")
 	checkNodeAnnotations(c.At("metadata", "annotations"), n.Annotations)
@@ -52,9 +61,6 @@ func checkNode(c Check, n, old *corev1.Node) {
 	}
 	for name, q := range n.Status.Allocatable {
 		checkResourceAmount(status.At("allocatable", string(name)), name, q)
-	}
-	if swap := n.Status.NodeInfo.Swap; swap != nil && swap.Capacity != nil && *swap.Capacity <= 0 {
-		c.At("nodeInfo", "swap", "capacity").Invalid(*swap.Capacity, "must be greater than zero")
 	}
 	checkDeclaredFeatures(status.At("declaredFeatures"), n.Status.DeclaredFeatures)
 
@@ -84,8 +90,10 @@ func checkNode(c Check, n, old *corev1.Node) {
 	if len(old.Spec.PodCIDRs) > 0 && !slices.Equal(cidrs, old.Spec.PodCIDRs) {
 		spec.At("podCIDRs").Forbidden(`node updates may not change podCIDR except from "" to valid`)
 	}
-	if old.Spec.ProviderID != "" && n.Spec.ProviderID != old.Spec.ProviderID {
-		spec.At("providerID").Forbidden(`node updates may not change providerID except from "" to valid`)
+	if id, was := n.Spec.ProviderID, old.Spec.ProviderID; was != "" && id == "" {
+		spec.At("providerID").Invalid(nil, "field cannot be cleared once set")
+	} else if was != "" && id != was {
+		spec.At("providerID").Invalid(nil, "field cannot be modified once set")
 	}
 	if n.Spec.DoNotUseExternalID != old.Spec.DoNotUseExternalID {
 		spec.At("externalID").Forbidden("may not be updated")

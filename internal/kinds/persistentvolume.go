@@ -146,7 +146,7 @@ func checkPersistentVolumeSpec(c Check, s *corev1.PersistentVolumeSpec, name str
 		c.At("accessModes").Required("")
 	}
 	checkAccessModes(c.At("accessModes"), s.AccessModes)
-	checkPersistentSource(c, &s.PersistentVolumeSource, name)
+	checkPersistentSource(c, s, name)
 	if s.HostPath != nil && path.Clean(s.HostPath.Path) == "/" && s.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle {
 		c.At("persistentVolumeReclaimPolicy").Forbidden("may not be 'recycle' for a hostPath mount of '/'")
 	}
@@ -178,8 +178,6 @@ func checkPersistentVolumeSpec(c Check, s *corev1.PersistentVolumeSpec, name str
 		c.At("capacity").Key(string(resource)).PositiveQuantity(q)
 	}
 	switch affinity := s.NodeAffinity; {
-	case affinity == nil && s.Local != nil:
-		c.At("nodeAffinity").Required("Local volume requires node affinity")
 	case affinity == nil:
 	case affinity.Required == nil:
 		c.At("nodeAffinity", "required").Required("must specify required node constraints")
@@ -211,7 +209,7 @@ func checkInlineVolume(c Check, s *corev1.PersistentVolumeSpec) {
 	}
 }
 
-func checkPersistentSource(spec Check, s *corev1.PersistentVolumeSource, name string) {
+func checkPersistentSource(spec Check, s *corev1.PersistentVolumeSpec, name string) {
 	u := union{Check: spec, noun: "volume"}
 	checkMember(&u, "hostPath", s.HostPath, checkHostPath)
 	if _, ok := u.member("gcePersistentDisk", s.GCEPersistentDisk != nil); ok {
@@ -251,8 +249,9 @@ func checkPersistentSource(spec Check, s *corev1.PersistentVolumeSource, name st
 		}
 	}
 	checkMember(&u, "fc", s.FC, checkFibreChannel)
-	if c, ok := u.member("flexVolume", s.FlexVolume != nil); ok {
-		checkFlex(c, s.FlexVolume.Driver, s.FlexVolume.Options)
+	if s.FlexVolume != nil { // upstream allows it beside an earlier member
+		u.found = true
+		checkFlex(spec.At("flexVolume"), s.FlexVolume.Driver, s.FlexVolume.Options)
 	}
 	if c, ok := u.member("azureFile", s.AzureFile != nil); ok {
 		checkRequired(c, "secretName", s.AzureFile.SecretName, "shareName", s.AzureFile.ShareName,
@@ -265,8 +264,13 @@ func checkPersistentSource(spec Check, s *corev1.PersistentVolumeSource, name st
 	if c, ok := u.member("scaleIO", s.ScaleIO != nil); ok {
 		checkRequired(c, "gateway", s.ScaleIO.Gateway, "system", s.ScaleIO.System, "volumeName", s.ScaleIO.VolumeName)
 	}
-	if c, ok := u.member("local", s.Local != nil); ok && c.At("path").NotEmpty(s.Local.Path) {
-		checkNoStepBack(c.At("path"), s.Local.Path)
+	if c, ok := u.member("local", s.Local != nil); ok {
+		if c.At("path").NotEmpty(s.Local.Path) {
+			checkNoStepBack(c.At("path"), s.Local.Path)
+		}
+		if s.NodeAffinity == nil {
+			spec.At("nodeAffinity").Required("Local volume requires node affinity")
+		}
 	}
 	if c, ok := u.member("storageos", s.StorageOS != nil); ok {
 		checkStorageOS(c, s.StorageOS.VolumeName, s.StorageOS.VolumeNamespace)
@@ -303,9 +307,6 @@ func warnPersistentVolume(c Check, v *corev1.PersistentVolume) {
 	}
 	if s.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle {
 		spec.At("persistentVolumeReclaimPolicy").Warn("The Recycle reclaim policy is deprecated. Instead, the recommended approach is to use dynamic provisioning.")
-	}
-	if q := s.Capacity[corev1.ResourceStorage]; q.MilliValue()%1000 != 0 {
-		spec.At("capacity").Key("storage").Warn("fractional byte value %q is invalid, must be an integer", q.String())
 	}
 	for i, term := range orZero(orZero(s.NodeAffinity).Required).NodeSelectorTerms {
 		warnNodeSelectorTerm(spec.At("nodeAffinity", "required", "nodeSelectorTerms").Index(i), &term)

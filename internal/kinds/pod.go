@@ -19,11 +19,11 @@ func pods() *Kind {
 		Traits:     Traits{ReturnDeleted: true},
 		Default:    defaultPod,
 		Prepare:    preparePod,
-		Validate:   checkPod,
+		Validate:   thrifty(checkPod),
 		Generation: func(p, old *pod) bool { return !same(&p.Spec, &old.Spec) },
 		Status: &Sub[*pod]{
 			Prepare:  preparePodStatus,
-			Validate: checkPodStatus,
+			Validate: thrifty(checkPodStatus),
 			Resets:   [][]string{{"spec"}, {"metadata", "deletionTimestamp"}, {"metadata", "ownerReferences"}},
 		},
 		Subresources: map[string]Sub[*pod]{
@@ -45,6 +45,10 @@ func pods() *Kind {
 		},
 		Table: podTable(),
 	}.Build()
+}
+
+func thrifty(validate func(c Check, p, old *corev1.Pod)) func(c Check, p, old *corev1.Pod) {
+	return func(c Check, p, old *corev1.Pod) { c.thriftily(func(c Check) { validate(c, p, old) }) }
 }
 
 func podGracePeriod(p *corev1.Pod, requested *int64) int64 {

@@ -35,7 +35,7 @@ func checkPod(c Check, p, old *corev1.Pod) {
 		c.At("metadata", "name").Warn("this is used in the Pod's hostname, which can result in surprising behavior; "+
 			"a DNS label is recommended: %v", validation.IsDNS1123Label(p.Name))
 	}
-	warnPod(c, &p.ObjectMeta, &p.Spec)
+	warnPod(c, &p.ObjectMeta, &p.Spec, false)
 }
 
 // checkPodItself has the rules of every write to a pod's spec, some of which a template is spared.

@@ -22,6 +22,7 @@ func (s *podScope) checkContainers(spec Check) {
 	for i := range s.Containers {
 		c, container := spec.At(regularList).Index(i), &s.Containers[i]
 		s.checkContainer(c, container)
+		checkRestartRules(c, container)
 		s.checkProbesAndHooks(c, container)
 		checkName(c, container.Name)
 	}
@@ -33,6 +34,7 @@ func (s *podScope) checkContainers(spec Check) {
 	for i := range s.InitContainers {
 		c, container := spec.At(initList).Index(i), &s.InitContainers[i]
 		s.checkContainer(c, container)
+		checkRestartRules(c, container)
 		checkName(c, container.Name)
 		checkHostPorts(spec.At(initList), s.InitContainers[i:i+1]) // they run one at a time
 		if isSidecar(container) {
@@ -67,7 +69,6 @@ func (s *podScope) checkContainer(c Check, container *corev1.Container) {
 	s.checkMounts(c, container)
 	checkResources(c.At("resources"), &container.Resources, s.ResourceClaims, checkContainerResourceName)
 	s.checkResizePolicy(c, container.ResizePolicy)
-	checkRestartRules(c, container)
 	if container.SecurityContext != nil {
 		checkContainerSecurity(c.At("securityContext"), container.SecurityContext, s.PodSpec)
 	}
@@ -130,7 +131,7 @@ func (s *podScope) checkResizePolicy(c Check, policies []corev1.ContainerResizeP
 		requiredOneOf(c, p.ResourceName, corev1.ResourceCPU, corev1.ResourceMemory)
 		requiredOneOf(c, p.RestartPolicy, corev1.NotRequired, corev1.RestartContainer)
 		if s.RestartPolicy == corev1.RestartPolicyNever && p.RestartPolicy != corev1.NotRequired {
-			c.Invalid(p.RestartPolicy, "must be 'NotRequired' when `restartPolicy` is 'Never'")
+			c.Invalid(p.RestartPolicy, "must be 'NotRequired' when pod `restartPolicy` is 'Never'")
 		}
 	}
 }
@@ -143,9 +144,7 @@ func checkRestartRules(c Check, container *corev1.Container) {
 	} else if len(rules) > 0 {
 		c.At("restartPolicy").Required("must specify restartPolicy when restart rules are used")
 	}
-	if len(rules) > 20 {
-		c.At("restartPolicyRules").TooLong(20)
-	}
+	c.At("restartPolicyRules").MaxItems(len(rules), 20)
 	for i, rule := range rules {
 		c := c.At("restartPolicyRules").Index(i)
 		oneOf(c.At("action"), rule.Action, corev1.ContainerRestartRuleActionRestart, corev1.ContainerRestartRuleActionRestartAllContainers)
@@ -154,9 +153,7 @@ func checkRestartRules(c Check, container *corev1.Container) {
 			continue
 		}
 		oneOf(c.At("operator"), rule.ExitCodes.Operator, corev1.ContainerRestartRuleOnExitCodesOpIn, corev1.ContainerRestartRuleOnExitCodesOpNotIn)
-		if len(rule.ExitCodes.Values) > 255 {
-			c.At("values").TooLong(255)
-		}
+		c.At("values").MaxItems(len(rule.ExitCodes.Values), 255)
 	}
 }
 
@@ -330,8 +327,7 @@ func (s *podScope) checkDevices(container Check, of *corev1.Container) {
 	for i, d := range of.VolumeDevices {
 		c := container.At("volumeDevices").Index(i)
 		name, path := c.At("name"), c.At("devicePath")
-		name.NotEmpty(d.Name)
-		if names.again(d.Name) {
+		if name.NotEmpty(d.Name) && names.again(d.Name) {
 			name.Invalid(d.Name, "must be unique")
 		}
 		if v := s.volumes[d.Name]; v == nil {

@@ -209,6 +209,19 @@ func defaultPodLevelResources(s *corev1.PodSpec) {
 	})
 	fill(&r.Requests, requests, canOvercommit)
 	fill(&r.Requests, r.Limits, func(corev1.ResourceName) bool { return true })
+	for name, total := range limits {
+		if request := r.Requests[name]; compare(request, total) > 0 {
+			limits[name] = request
+		}
+	}
+	fill(&r.Limits, limits, func(name corev1.ResourceName) bool {
+		for c := range lastingContainers(s) {
+			if _, limited := c.Resources.Limits[name]; !limited {
+				return false
+			}
+		}
+		return canOvercommit(name)
+	})
 }
 
 // dropDisabledPodFields clears the fields of features that are off by default.

@@ -41,14 +41,14 @@ func checkPodStatus(c Check, p, old *corev1.Pod) {
 	c, s := c.At("status"), &p.Status
 	for i, condition := range s.Conditions {
 		c := c.At("conditions").Index(i)
-		notNegative(c.At("observedGeneration"), condition.ObservedGeneration)
+		checkObservedGeneration(c, condition.ObservedGeneration)
 		switch condition.Type {
 		case corev1.PodScheduled, corev1.PodReady, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReadyToStartContainers:
 		default:
 			c.At("Type").LabelKey(string(condition.Type))
 		}
 	}
-	notNegative(c.At("observedGeneration"), s.ObservedGeneration)
+	checkObservedGeneration(c, s.ObservedGeneration)
 	if s.NominatedNodeName != "" && s.NominatedNodeName != old.Status.NominatedNodeName {
 		if c.At("nominatedNodeName").DNSSubdomain(s.NominatedNodeName); p.Spec.NodeName != "" {
 			c.At("nominatedNodeName").Forbidden("may not be set on pods that are already bound to a node")
@@ -85,6 +85,12 @@ func checkPodStatus(c Check, p, old *corev1.Pod) {
 	checkList("initContainerStatuses", s.InitContainerStatuses, old.Status.InitContainerStatuses, restarts)
 	checkList("ephemeralContainerStatuses", s.EphemeralContainerStatuses, old.Status.EphemeralContainerStatuses,
 		func(*corev1.Container, int32) bool { return false })
+}
+
+func checkObservedGeneration(c Check, n int64) {
+	if n < 0 {
+		c.At("observedGeneration").Invalid(n, "must be a non-negative integer")
+	}
 }
 
 // mayRestart reports whether a container that ended with a code can be started again.
@@ -185,7 +191,7 @@ func checkPodClaimStatuses(c Check, p *corev1.Pod) {
 			c.At("name").Duplicate(status.Name)
 		}
 		if status.ResourceClaimName != nil {
-			c.At("name").DNSSubdomain(*status.ResourceClaimName)
+			c.At("resourceClaimName").DNSSubdomain(*status.ResourceClaimName)
 		}
 	}
 	extended := p.Status.ExtendedResourceClaimStatus
@@ -198,6 +204,7 @@ func checkPodClaimStatuses(c Check, p *corev1.Pod) {
 	}
 	var mappings seen[[2]string]
 	for i, m := range extended.RequestMappings {
+		c.At("requestName").DNSLabel(m.RequestName)
 		c := c.At("requestMappings").Index(i)
 		var owner *corev1.Container
 		for container := range lastingContainers(&p.Spec) {
@@ -211,7 +218,6 @@ func checkPodClaimStatuses(c Check, p *corev1.Pod) {
 			c.At("resourceName").Invalid(m.ResourceName, "must match the extended resource name of an entry in "+
 				"spec.initContainers.resources.requests or spec.containers.resources.requests")
 		}
-		c.At("requestName").DNSLabel(m.RequestName)
 		if mappings.again([2]string{m.ContainerName, m.ResourceName}) {
 			c.At("containerName").Duplicate(m.ContainerName)
 			c.At("resourceName").Duplicate(m.ResourceName)

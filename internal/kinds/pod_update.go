@@ -33,7 +33,8 @@ func checkPodSpecUpdate(c Check, s, old *corev1.PodSpec) {
 		}
 	}
 	for i, gate := range s.SchedulingGates {
-		if !slices.Contains(old.SchedulingGates, gate) {
+		// Of gates with one name, upstream blames the last.
+		if !slices.Contains(old.SchedulingGates, gate) && !slices.Contains(s.SchedulingGates[i+1:], gate) {
 			c.At("schedulingGates").Index(i).At("name").Forbidden("only deletion is allowed, but found new scheduling gate '" + gate.Name + "'")
 		}
 	}
@@ -183,6 +184,7 @@ func checkResize(c Check, p, old *corev1.Pod) {
 				c.Index(i).At("name").Forbidden(list + " may not be renamed or reordered on resize")
 			}
 			checkRequirements(c.Index(i).At("resources"), &containers[i].Resources, &old[i].Resources)
+			othersChanged = othersChanged || !slices.Equal(containers[i].ResizePolicy, old[i].ResizePolicy)
 		}
 	}
 	checkList(regularList, p.Spec.Containers, old.Spec.Containers)

@@ -11,9 +11,9 @@ import (
 )
 
 // warnPod points out what is allowed but is probably a mistake, in the pod or template that c is at.
-func warnPod(c Check, meta *metav1.ObjectMeta, s *corev1.PodSpec) {
+func warnPod(c Check, meta *metav1.ObjectMeta, s *corev1.PodSpec, isTemplate bool) {
 	if len(meta.Annotations) > 0 {
-		warnPodAnnotations(c.At("metadata", "annotations"), meta.Annotations, s, c.path != nil)
+		warnPodAnnotations(c.At("metadata", "annotations"), meta.Annotations, s, isTemplate)
 	}
 	c = c.At("spec")
 	warnPodScheduling(c, s)
@@ -67,19 +67,14 @@ func warnFractional(c Check, side string, list corev1.ResourceList, name corev1.
 	}
 }
 
-// warnHiddenEnv finds variables that are set again without the earlier value having been used.
+// warnHiddenEnv finds variables that are set again to something that does not extend the earlier value.
 func warnHiddenEnv(c Check, env []corev1.EnvVar) {
 	var names seen[string]
 	for i, v := range env {
 		if !names.again(v.Name) {
 			continue
 		}
-		uses := func(other corev1.EnvVar) bool { return strings.Contains(other.Value, "$("+v.Name+")") }
-		earlier := i - 1
-		for earlier > 0 && env[earlier].Name != v.Name {
-			earlier--
-		}
-		if !slices.ContainsFunc(env[earlier+1:i+1], uses) {
+		if earlier := "$(" + v.Name + ")"; v.Value == earlier || !strings.Contains(v.Value, earlier) {
 			c.At("env").Index(i).Warn("hides previous definition of %q, which may be dropped when using apply", v.Name)
 		}
 	}
@@ -118,7 +113,7 @@ func warnVolume(c Check, v *corev1.Volume) {
 	warnRemovedPlugins(c, v.PhotonPersistentDisk != nil, v.ScaleIO != nil, v.Flocker != nil, v.StorageOS != nil, v.Quobyte != nil,
 		v.Glusterfs != nil, v.CephFS != nil, v.RBD != nil)
 	if v.GitRepo != nil {
-		c.At("gitRepo").Warn("deprecated in v1.11")
+		c.At("gitRepo").Warn("deprecated in v1.11, and disabled by default in v1.33+")
 	}
 	if claim := orZero(v.Ephemeral).VolumeClaimTemplate; claim != nil {
 		warnClaimSpec(c.At("ephemeral", "volumeClaimTemplate", "spec"), &claim.Spec)
@@ -141,24 +136,40 @@ func warnRemovedPlugins(c Check, photon, scaleIO, flocker, storageOS, quobyte, g
 	}
 }
 
+// origin is what a volume's files are written from. Not every kind has names.
+type origin struct {
+	kind string
+	name *string
+}
+
+func (o origin) String() string {
+	if o.name == nil {
+		return o.kind
+	}
+	return fmt.Sprintf("%s %q", o.kind, *o.name)
+}
+
 // virtualFile is a path that a volume writes, and what it is written from.
-type virtualFile struct{ path, source string }
+type virtualFile struct {
+	path   string
+	source origin
+}
 
 func (f virtualFile) String() string {
-	if f.source == "" {
+	if f.source.kind == "" {
 		return fmt.Sprintf("%q", f.path)
 	}
 	return fmt.Sprintf("%q (%s)", f.path, f.source)
 }
 
-func keyFiles(items []corev1.KeyToPath, source string) (files []virtualFile) {
+func keyFiles(items []corev1.KeyToPath, source origin) (files []virtualFile) {
 	for _, item := range items {
 		files = append(files, virtualFile{item.Path, source})
 	}
 	return files
 }
 
-func downwardFiles(items []corev1.DownwardAPIVolumeFile, source string) (files []virtualFile) {
+func downwardFiles(items []corev1.DownwardAPIVolumeFile, source origin) (files []virtualFile) {
 	for _, item := range items {
 		files = append(files, virtualFile{item.Path, source})
 	}
@@ -168,21 +179,20 @@ func downwardFiles(items []corev1.DownwardAPIVolumeFile, source string) (files [
 func projectedFiles(p *corev1.VolumeProjection) []virtualFile {
 	switch {
 	case p.ConfigMap != nil:
-		return keyFiles(p.ConfigMap.Items, fmt.Sprintf("ConfigMap %q", p.ConfigMap.Name))
+		return keyFiles(p.ConfigMap.Items, origin{"ConfigMap", &p.ConfigMap.Name})
 	case p.Secret != nil:
-		return keyFiles(p.Secret.Items, fmt.Sprintf("Secret %q", p.Secret.Name))
+		return keyFiles(p.Secret.Items, origin{"Secret", &p.Secret.Name})
 	case p.DownwardAPI != nil:
-		return downwardFiles(p.DownwardAPI.Items, "DownwardAPI")
+		return downwardFiles(p.DownwardAPI.Items, origin{kind: "DownwardAPI"})
 	case p.ServiceAccountToken != nil:
-		return []virtualFile{{p.ServiceAccountToken.Path, "ServiceAccountToken"}}
+		return []virtualFile{{p.ServiceAccountToken.Path, origin{kind: "ServiceAccountToken"}}}
 	case p.ClusterTrustBundle != nil:
-		name := *orZero(cmp.Or(p.ClusterTrustBundle.Name, p.ClusterTrustBundle.SignerName))
-		return []virtualFile{{p.ClusterTrustBundle.Path, fmt.Sprintf("ClusterTrustBundle %q", name)}}
+		return []virtualFile{{p.ClusterTrustBundle.Path, origin{"ClusterTrustBundle", cmp.Or(p.ClusterTrustBundle.Name, p.ClusterTrustBundle.SignerName)}}}
 	case p.PodCertificate != nil:
 		return slices.DeleteFunc([]virtualFile{
-			{p.PodCertificate.CredentialBundlePath, "PodCertificate credential bundle"},
-			{p.PodCertificate.KeyPath, "PodCertificate key"},
-			{p.PodCertificate.CertificateChainPath, "PodCertificate chain"},
+			{p.PodCertificate.CertificateChainPath, origin{kind: "PodCertificate chain"}},
+			{p.PodCertificate.KeyPath, origin{kind: "PodCertificate key"}},
+			{p.PodCertificate.CredentialBundlePath, origin{kind: "PodCertificate credential bundle"}},
 		}, func(f virtualFile) bool { return f.path == "" })
 	}
 	return nil
@@ -192,16 +202,16 @@ func warnOverlappingFiles(c Check, v *corev1.Volume) {
 	// Warnings name the volume, not its place in the pod.
 	c.path = nil
 	var files []virtualFile
-	var kind string
+	var kind origin
 	switch {
 	case v.ConfigMap != nil:
-		files, kind = keyFiles(v.ConfigMap.Items, ""), fmt.Sprintf("ConfigMap %q", v.ConfigMap.Name)
+		files, kind = keyFiles(v.ConfigMap.Items, origin{}), origin{"ConfigMap", &v.ConfigMap.Name}
 	case v.Secret != nil:
-		files, kind = keyFiles(v.Secret.Items, ""), fmt.Sprintf("Secret %q", v.Secret.SecretName)
+		files, kind = keyFiles(v.Secret.Items, origin{}), origin{"Secret", &v.Secret.SecretName}
 	case v.DownwardAPI != nil:
-		files, kind = downwardFiles(v.DownwardAPI.Items, ""), "DownwardAPI"
+		files, kind = downwardFiles(v.DownwardAPI.Items, origin{}), origin{kind: "DownwardAPI"}
 	case v.Projected != nil:
-		kind = "Projected"
+		kind.kind = "Projected"
 		for i, source := range v.Projected.Sources {
 			if source == (corev1.VolumeProjection{}) {
 				c.Warn("volume %q (Projected) has no sources provided", v.Name)
@@ -219,7 +229,7 @@ func warnOverlappingFiles(c Check, v *corev1.Volume) {
 		files[i].path = strings.TrimRight(files[i].path, "/")
 		for _, earlier := range files[:i] {
 			if within(files[i].path, earlier.path) || within(earlier.path, files[i].path) {
-				c.Warn("volume %q (%s): overlapping paths: %s with %s", v.Name, kind, earlier, files[i])
+				c.Warn("volume %q (%s): overlapping paths: %s with %s", v.Name, kind, files[i], earlier)
 			}
 		}
 	}

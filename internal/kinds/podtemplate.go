@@ -33,6 +33,10 @@ func preparePodTemplate(t, _ *corev1.PodTemplateSpec) { dropDisabledPodFields(&t
 
 // checkPodTemplate validates the template that c is at, and warns about it once a generation.
 func checkPodTemplate(c Check, t, _ *corev1.PodTemplateSpec) {
+	c.thriftily(func(c Check) { checkTemplateFields(c, t) })
+}
+
+func checkTemplateFields(c Check, t *corev1.PodTemplateSpec) {
 	c.At("labels").Labels(t.Labels)
 	c.At("annotations").Annotations(t.Annotations)
 	checkPodAnnotations(c.At("annotations"), t.Annotations, &t.Spec)
@@ -42,7 +46,7 @@ func checkPodTemplate(c Check, t, _ *corev1.PodTemplateSpec) {
 		c.At("spec", ephemeralList).Forbidden("ephemeral containers not allowed in pod template")
 	}
 	if !c.sameGeneration {
-		warnPod(c, &t.ObjectMeta, &t.Spec)
+		warnPod(c, &t.ObjectMeta, &t.Spec, true)
 	}
 }
 

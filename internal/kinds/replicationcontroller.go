@@ -73,6 +73,9 @@ func checkReplicationController(c Check, r, old *corev1.ReplicationController) {
 		return
 	}
 	checkReplicaTemplate(c.At("template"), labels.SelectorFromValidatedSet(s.Selector), s.Template, nil)
+	if s.Template.Spec.ActiveDeadlineSeconds != nil {
+		c.Explain("activeDeadlineSeconds in ReplicationController is not Supported")
+	}
 }
 
 func checkReplicationStatus(c Check, r, _ *corev1.ReplicationController) {

@@ -87,12 +87,12 @@ func checkQuotaScope(name, list Check, scope corev1.ResourceQuotaScope, s *corev
 			corev1.ResourceLimitsCPU, corev1.ResourceLimitsMemory, corev1.ResourceRequestsCPU, corev1.ResourceRequestsMemory,
 		}
 	default:
-		name.Invalid(scope, "unsupported scope")
+		name.Invalid(s.Scopes, "unsupported scope")
 		return
 	}
 	for resource := range s.Hard {
 		if isQuotaResource(resource) && !slices.Contains(counts, resource) {
-			list.Invalid(scope, "unsupported scope applied to resource")
+			list.Invalid(s.Scopes, "unsupported scope applied to resource")
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	netutils "k8s.io/utils/net"
 )
 
 type integer interface{ ~int | ~int32 | ~int64 }
@@ -104,7 +105,7 @@ func oneOf[S ~string](c Check, value S, allowed ...S) bool {
 	if slices.Contains(allowed, value) {
 		return true
 	}
-	c.Add(field.NotSupported(c.path, value, allowed))
+	c.Add(field.NotSupported(c.path, value, slices.Clone(allowed))) // a copy, so that callers' lists stay on the stack
 	return false
 }
 
@@ -186,6 +187,25 @@ func isDNSSubdomain(s string) bool {
 	return len(s) <= validation.DNS1123SubdomainMaxLength
 }
 
+// isLabelWord reports whether a text can be a label's value, or the name in its key.
+func isLabelWord(s string) bool {
+	for i := range len(s) {
+		b := s[i]
+		alphanumeric := 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9'
+		if !alphanumeric && (b != '-' && b != '_' && b != '.' || i == 0 || i == len(s)-1) {
+			return false
+		}
+	}
+	return s != "" && len(s) <= content.LabelValueMaxLength
+}
+
+func isLabelKey(s string) bool {
+	if prefix, name, ok := strings.Cut(s, "/"); ok {
+		return isDNSSubdomain(prefix) && isLabelWord(name)
+	}
+	return isLabelWord(s)
+}
+
 // DNSLabel requires an RFC 1123 label.
 func (c Check) DNSLabel(value string) {
 	if !isDNSLabel(value) {
@@ -207,14 +227,27 @@ func (c Check) ObjectName(value string, valid apivalidation.ValidateNameFunc) {
 }
 
 // LabelKey requires a qualified name: an optional DNS prefix and up to 63 characters.
-func (c Check) LabelKey(value string) { c.Problems(value, validation.IsQualifiedName(value)) }
+func (c Check) LabelKey(value string) {
+	if !isLabelKey(value) {
+		c.Problems(value, validation.IsQualifiedName(value))
+	}
+}
 
 // LabelValue requires a valid value of a label.
-func (c Check) LabelValue(value string) { c.Problems(value, validation.IsValidLabelValue(value)) }
+func (c Check) LabelValue(value string) {
+	if value != "" && !isLabelWord(value) {
+		c.Problems(value, validation.IsValidLabelValue(value))
+	}
+}
 
 // Labels requires valid keys and values.
 func (c Check) Labels(labels map[string]string) {
-	c.Add(metavalidation.ValidateLabels(labels, c.path)...)
+	for key, value := range labels {
+		if !isLabelKey(key) || value != "" && !isLabelWord(value) {
+			c.Add(metavalidation.ValidateLabels(labels, c.path)...)
+			return
+		}
+	}
 }
 
 // Annotations requires valid keys and a bounded size.
@@ -263,10 +296,18 @@ func (c Check) CIDR(value string, had ...string) {
 }
 
 // WarnIP warns of an address that is not in its canonical form.
-func (c Check) WarnIP(value string) { c.Warnings(validation.GetWarningsForIP(c.path, value)) }
+func (c Check) WarnIP(value string) {
+	if netutils.ParseIPSloppy(value) != nil { // the library logs what it cannot parse
+		c.Warnings(validation.GetWarningsForIP(c.path, value))
+	}
+}
 
 // WarnCIDR is [Check.WarnIP] for a range.
-func (c Check) WarnCIDR(value string) { c.Warnings(validation.GetWarningsForCIDR(c.path, value)) }
+func (c Check) WarnCIDR(value string) {
+	if _, _, err := netutils.ParseCIDRSloppy(value); err == nil {
+		c.Warnings(validation.GetWarningsForCIDR(c.path, value))
+	}
+}
 
 // NotNegativeQuantity requires a quantity of zero or more.
 func (c Check) NotNegativeQuantity(q resource.Quantity) {

@@ -107,7 +107,9 @@ func prepareService(svc, old *corev1.Service) {
 	} else if s.ClusterIP != "" && len(s.ClusterIPs) == 0 {
 		s.ClusterIPs = []string{s.ClusterIP}
 	}
-	if s.Type == corev1.ServiceTypeExternalName {
+	// An unknown policy stays, to be refused.
+	if policy := ptr.Deref(s.InternalTrafficPolicy, ""); !hasClusterIP(s) &&
+		(policy == corev1.ServiceInternalTrafficPolicyCluster || policy == corev1.ServiceInternalTrafficPolicyLocal) {
 		s.InternalTrafficPolicy = nil
 	}
 }

@@ -260,6 +260,9 @@ func warnService(c Check, svc *corev1.Service) {
 			spec.At("clusterIPs").Index(i).WarnIP(ip)
 		}
 	}
+	if len(s.ExternalIPs) > 0 {
+		c.Warn("spec.externalIPs is deprecated and may no longer be implemented in some clusters")
+	}
 	for i, ip := range s.ExternalIPs {
 		spec.At("externalIPs").Index(i).WarnIP(ip)
 	}

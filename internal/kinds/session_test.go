@@ -1,6 +1,7 @@
 package kinds_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -234,10 +235,14 @@ func (s *session) forget() {
 		return
 	}
 	name := s.path[strings.LastIndexByte(s.path, '/')+1:]
+	remove := func() *rest.Request {
+		return s.client.Delete().AbsPath(s.path).Body([]byte(`{"gracePeriodSeconds":0,"propagationPolicy":"Background"}`))
+	}
 	for _, step := range []*rest.Request{
 		s.client.Patch(types.MergePatchType).AbsPath(s.path).Body([]byte(`{"metadata":{"finalizers":null}}`)),
+		remove(),
 		s.client.Put().AbsPath(s.path, "finalize").Body(s.encode(tree{"metadata": tree{"name": name}})),
-		s.client.Delete().AbsPath(s.path).Body([]byte(`{"gracePeriodSeconds":0,"propagationPolicy":"Background"}`)),
+		remove(),
 	} {
 		step.Do(context.WithoutCancel(s.t.Context()))
 	}
@@ -305,7 +310,7 @@ func (s *session) changes(lines []string, path string, sent, got any) []string {
 		for i, item := range slices.Concat(sentList, make([]any, len(gotList)-len(sentList))) {
 			lines = s.changes(lines, path+"."+strconv.Itoa(i), item, gotList[i])
 		}
-	case string(s.encode(sent)) != string(s.encode(got)):
+	case !bytes.Equal(chosen.ReplaceAll(s.encode(sent), nil), chosen.ReplaceAll(s.encode(got), nil)):
 		lines = append(lines, chosen.ReplaceAllString(fmt.Sprintf("+ %s: %s", path, s.encode(got)), "*"))
 	}
 	return lines

@@ -37,10 +37,12 @@ var TokenRequest = sync.OnceValue(func() *Kind {
 		case seconds > 1<<32:
 			c.Invalid(seconds, "may not specify a duration larger than 2^32 seconds")
 		}
+		if len(r.Spec.Attestations) > 0 { // binding a token to a webhook is a feature that is off
+			c.At("spec", "attestations").Invalid(r.Spec.Attestations, "attestations may only be specified with a webhook bound object reference")
+		}
 	})
 	d.Default = func(r *authenticationv1.TokenRequest) {
 		orDefault(&r.Spec.ExpirationSeconds, 3600)
-		r.Spec.Attestations = nil
 	}
 	return d.Build()
 })

@@ -32,6 +32,7 @@ fixtures:
     capacity: {cpu: "8", memory: 8Gi}
     nodeInfo: {kubeletVersion: v1.37.0}
     declaredFeatures: [InPlacePodLevelResourcesVerticalScaling, InPlacePodVerticalScalingInitContainers, RestartAllContainersOnContainerExits]
+- {apiVersion: v1, kind: Pod, metadata: {name: waiting, namespace: plain}, spec: {containers: [{name: a, image: a}]}}
 - {apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 10, preemptionPolicy: Never}
 - apiVersion: node.k8s.io/v1
   kind: RuntimeClass
@@ -74,6 +75,7 @@ seeds:
     resources: {limits: {cpu: "2", memory: 1Gi}}
     initContainers: [{name: b, image: b}]
     containers: [{name: a, image: a, resources: {requests: {cpu: 100m}}}]
+- {apiVersion: v1, kind: Binding, metadata: {name: waiting}, target: {name: old}}
 - {apiVersion: v1, kind: PodTemplate, metadata: {name: a}, template: {spec: *small}}
 - {apiVersion: v1, kind: PodTemplate, metadata: {name: a}, template: {spec: *large}}
 - {apiVersion: v1, kind: ReplicationController, metadata: {name: a}, spec: {template: {metadata: {labels: {a: a}}, spec: *small}}}

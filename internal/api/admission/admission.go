@@ -37,7 +37,7 @@ func BuiltIn(s *store.Store, authz authorizer.UnconditionalAuthorizer) []admissi
 		b.storage(),
 		[]admission.Interface{b.runtimeClasses()},
 		b.certificates(),
-		[]admission.Interface{b.defaultIngressClass(), b.topologyLabels(), b.resizeFitsNode()},
+		[]admission.Interface{b.defaultIngressClass(), b.topologyLabels(), b.nodeHasFeatures(), b.resizeFitsNode()},
 	)
 }
 

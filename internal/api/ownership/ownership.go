@@ -211,6 +211,12 @@ func entriesOf(outcomes []outcome, before []metav1.ManagedFieldsEntry) []metav1.
 			entries[i].Time = new(metav1.Unix(time.Now().Unix(), 0))
 		}
 	}
+	Sort(entries)
+	return entries
+}
+
+// Sort puts entries in the order that objects have them in.
+func Sort(entries []metav1.ManagedFieldsEntry) {
 	seconds := func(t *metav1.Time) int64 {
 		if t == nil {
 			return 0
@@ -221,7 +227,6 @@ func entriesOf(outcomes []outcome, before []metav1.ManagedFieldsEntry) []metav1.
 		return cmp.Or(cmp.Compare(a.Operation, b.Operation), cmp.Compare(seconds(a.Time), seconds(b.Time)),
 			cmp.Compare(a.Manager, b.Manager), cmp.Compare(a.Subresource, b.Subresource))
 	})
-	return entries
 }
 
 // SameButForTime reports whether two entries give the same manager the same fields.

@@ -62,77 +62,10 @@ func addressHolder(o object.Object) (key object.Key, ours bool) {
 	return object.Key{Namespace: address.Spec.ParentRef.Namespace, Name: address.Spec.ParentRef.Name}, true
 }
 
-// chooseFamilies completes ipFamilyPolicy and ipFamilies, and refuses what the cluster cannot give.
-// What is wrong in itself is left for validation to name.
-func (al *Allocator) chooseFamilies(service, old *corev1.Service) error {
-	spec, path := &service.Spec, field.NewPath("spec")
-	if spec.Type == corev1.ServiceTypeExternalName {
-		return nil
-	}
-	// Such a Service's endpoints are the user's own, and need not be of the cluster's families.
-	unmanaged := spec.ClusterIP == corev1.ClusterIPNone && len(spec.Selector) == 0
-	switch {
-	case spec.IPFamilyPolicy != nil:
-	case old != nil && old.Spec.IPFamilyPolicy != nil:
-		spec.IPFamilyPolicy = old.Spec.IPFamilyPolicy
-	case unmanaged:
-		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack)
-	default:
-		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicySingleStack)
-	}
-	policy := *spec.IPFamilyPolicy
-	spec.IPFamilies = slices.Clip(spec.IPFamilies)
-	if policy == corev1.IPFamilyPolicySingleStack {
-		if old != nil && len(spec.IPFamilies) > 1 && slices.Equal(spec.IPFamilies, old.Spec.IPFamilies) {
-			spec.IPFamilies = spec.IPFamilies[:1:1]
-		}
-		if old != nil && len(spec.ClusterIPs) > 1 && slices.Equal(spec.ClusterIPs, old.Spec.ClusterIPs) {
-			spec.ClusterIPs = spec.ClusterIPs[:1:1]
-		}
-		const needsDualStack = "must be 'RequireDualStack' or 'PreferDualStack' when multiple %s are specified"
-		if len(spec.ClusterIPs) == 2 {
-			return field.Invalid(path.Child("ipFamilyPolicy"), policy, fmt.Sprintf(needsDualStack, "cluster IPs"))
-		}
-		if len(spec.IPFamilies) == 2 {
-			return field.Invalid(path.Child("ipFamilyPolicy"), policy, fmt.Sprintf(needsDualStack, "IP families"))
-		}
-	}
-
-	for i, ip := range spec.ClusterIPs {
-		if addr, err := netip.ParseAddr(ip); err == nil && i == len(spec.IPFamilies) {
-			if !slices.Contains(al.families, familyOf(addr)) {
-				return field.Invalid(path.Child("clusterIPs").Index(i), spec.ClusterIPs, fmt.Sprintf("%s is not configured on this cluster", familyOf(addr)))
-			}
-			spec.IPFamilies = append(spec.IPFamilies, familyOf(addr))
-		}
-	}
-	if len(spec.IPFamilies) == 0 {
-		spec.IPFamilies = append(spec.IPFamilies, al.families[0])
-	}
-	if !unmanaged {
-		if policy == corev1.IPFamilyPolicyRequireDualStack && len(al.families) < 2 {
-			return field.Invalid(path.Child("ipFamilyPolicy"), policy, "this cluster is not configured for dual-stack services")
-		}
-		for i, family := range spec.IPFamilies {
-			if (family == corev1.IPv4Protocol || family == corev1.IPv6Protocol) && !slices.Contains(al.families, family) {
-				return field.Invalid(path.Child("ipFamilies").Index(i), family, "not configured on this cluster")
-			}
-		}
-	}
-	if policy != corev1.IPFamilyPolicySingleStack && len(spec.IPFamilies) == 1 && (unmanaged || len(al.families) == 2) {
-		other := corev1.IPv6Protocol
-		if spec.IPFamilies[0] == other {
-			other = corev1.IPv4Protocol
-		}
-		spec.IPFamilies = append(spec.IPFamilies, other)
-	}
-	return nil
-}
-
 // claimAddresses takes an address for each family that old has none of.
 func (r *reservation) claimAddresses(old *corev1.Service) {
 	spec := &r.service.Spec
-	if spec.Type == corev1.ServiceTypeExternalName || spec.ClusterIP == corev1.ClusterIPNone || len(spec.IPFamilies) > 2 {
+	if spec.Type == corev1.ServiceTypeExternalName || spec.ClusterIP == corev1.ClusterIPNone {
 		return
 	}
 	held := 0
@@ -142,14 +75,14 @@ func (r *reservation) claimAddresses(old *corev1.Service) {
 	asked := slices.Clip(spec.ClusterIPs)
 	spec.ClusterIPs = append(slices.Clone(asked), make([]string, max(len(spec.IPFamilies)-len(asked), 0))...)
 	for i := held; i < len(spec.IPFamilies); i++ {
-		r.tasks.Go(func() (err error) {
+		r.start(func() (err error) {
 			if spec.ClusterIPs[i] == "" {
 				spec.ClusterIPs[i], err = r.claimAnyAddress(spec.IPFamilies[i])
 				return err
 			}
 			addr, err := netip.ParseAddr(spec.ClusterIPs[i])
 			if err != nil {
-				return nil // validation names it
+				return err
 			}
 			refuse := func(why string) error {
 				return field.Invalid(field.NewPath("spec", "clusterIPs"), asked, fmt.Sprintf("failed to allocate IP %s: %s", addr, why))
@@ -167,9 +100,6 @@ func (r *reservation) claimAddresses(old *corev1.Service) {
 }
 
 func (r *reservation) claimAnyAddress(family corev1.IPFamily) (string, error) {
-	if !slices.Contains(r.families, family) {
-		return "", nil // validation names it
-	}
 	for _, prefix := range r.ranges(family) {
 		// Ranges are at most this wide for choosing from, which is as many Services as could ever exist.
 		size := uint64(1) << min(prefix.Addr().BitLen()-prefix.Bits(), 32)

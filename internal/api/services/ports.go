@@ -19,6 +19,8 @@ const (
 	firstNodePort, lastNodePort = 30000, 32767
 	// handPickedPorts is how many of the lowest are given out only when the rest are taken.
 	handPickedPorts = 86
+
+	portTaken = "provided port is already allocated"
 )
 
 // portsResource is not served, and its name has no dot, so no custom resource can share it.
@@ -73,37 +75,71 @@ func (r *reservation) claimPorts(old *corev1.Service) {
 	if !hasNodePorts(spec) {
 		return
 	}
-	asked, held := nodePortsOf(r.service), nodePortsOf(old)
-	claimPort := func(port *int32, path *field.Path) {
-		if *port == 0 {
-			r.tasks.Go(func() error { return r.claimAnyPort(port, asked) })
-		} else if !slices.Contains(held, *port) {
-			held = append(held, *port) // one number may serve several protocols
-			r.tasks.Go(func() error { return r.claimPort(*port, path) })
-		}
+	asked, given := nodePortsOf(r.service), slices.Clone(spec.Ports)
+	// served maps each node port that is held to the Service port that it was taken for.
+	served := map[int32]int32{}
+	for _, port := range nodePortsOf(old) {
+		served[port] = 0
 	}
 	// A Service port that comes in several protocols gets one node port: see sharePorts.
-	numbered := map[int32]bool{}
-	for _, p := range spec.Ports {
-		numbered[p.Port] = numbered[p.Port] || p.NodePort != 0
-	}
+	picked := map[int32]bool{}
 	for i := range spec.Ports {
-		if p := &spec.Ports[i]; p.NodePort != 0 || wantsNodePorts(spec) && !numbered[p.Port] {
-			numbered[p.Port] = true
-			claimPort(&p.NodePort, field.NewPath("spec", "ports").Index(i).Child("nodePort"))
+		p, path := &spec.Ports[i], field.NewPath("spec", "ports").Index(i).Child("nodePort")
+		if p.NodePort == 0 && !wantsNodePorts(spec) {
+			continue
+		}
+		number := p.NodePort
+		if number == 0 && !picked[p.Port] {
+			number = sharedPort(given, p.Port)
+		}
+		switch port, held := served[number]; {
+		case number == 0 && !picked[p.Port]:
+			picked[p.Port] = true
+			r.start(func() error { return r.claimAnyPort(&p.NodePort, asked) })
+		case number == 0:
+		case !held:
+			served[number] = p.Port
+			r.start(func() error { return r.claimPort(number, path) })
+		case old == nil && port != p.Port:
+			r.start(func() error { return field.Invalid(path, number, portTaken) })
 		}
 	}
-	if hasHealthCheck(spec) {
-		held = nodePortsOf(old) // it cannot share a number
-		claimPort(&spec.HealthCheckNodePort, field.NewPath("spec", "healthCheckNodePort"))
+	if hasHealthCheck(spec) && (old == nil || !hasHealthCheck(&old.Spec)) {
+		r.claimHealthCheckPort(&spec.HealthCheckNodePort, asked, served)
 	}
+}
+
+func (r *reservation) claimHealthCheckPort(port *int32, asked []int32, served map[int32]int32) {
+	_, held := served[*port]
+	r.start(func() (err error) {
+		switch {
+		case *port == 0:
+			return r.claimAnyPort(port, asked)
+		case held:
+			err = field.Invalid(nil, *port, portTaken)
+		default:
+			err = r.claimPort(*port, nil)
+		}
+		if invalid, ok := errors.AsType[*field.Error](err); ok { // upstream answers so
+			return apierrors.NewInternalError(fmt.Errorf("failed to allocate requested HealthCheck NodePort %d: %s", *port, invalid.Detail))
+		}
+		return err
+	})
+}
+
+// sharedPort returns the first node port that a Service port has in any protocol, or 0.
+func sharedPort(ports []corev1.ServicePort, port int32) int32 {
+	if i := slices.IndexFunc(ports, func(p corev1.ServicePort) bool { return p.Port == port && p.NodePort != 0 }); i >= 0 {
+		return ports[i].NodePort
+	}
+	return 0
 }
 
 func (r *reservation) sharePorts() {
 	ports := r.service.Spec.Ports
 	for i, p := range ports {
 		if p.NodePort == 0 && wantsNodePorts(&r.service.Spec) {
-			ports[i].NodePort = ports[slices.IndexFunc(ports, func(q corev1.ServicePort) bool { return q.Port == p.Port && q.NodePort != 0 })].NodePort
+			ports[i].NodePort = sharedPort(ports, p.Port)
 		}
 	}
 }
@@ -114,7 +150,7 @@ func (r *reservation) claimPort(port int32, path *field.Path) error {
 	}
 	taken, err := r.take(portClaim(port))
 	if err == nil && !taken {
-		return field.Invalid(path, port, "provided port is already allocated")
+		return field.Invalid(path, port, portTaken)
 	}
 	return err
 }

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -73,7 +72,8 @@ type reservation struct {
 	ctx     context.Context
 	service *corev1.Service
 	dryRun  bool
-	tasks   errgroup.Group
+	tasks   sync.WaitGroup
+	results []*error
 
 	mu    sync.Mutex
 	taken []claim
@@ -97,16 +97,18 @@ func (al *Allocator) reserve(ctx context.Context, req *api.Request, o, oldObject
 	if service == nil {
 		return settle, nil
 	}
-	err := al.chooseFamilies(service, old)
-	if err == nil {
-		r.claimAddresses(old)
-		r.claimPorts(old)
-		err = r.tasks.Wait()
+	refuse := func(errs ...*field.Error) error {
+		return apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, service.Name, errs)
 	}
-	if err != nil {
+	if errs := al.chooseFamilies(ctx, service, old); errs != nil {
+		return nil, refuse(errs...)
+	}
+	r.claimAddresses(old)
+	r.claimPorts(old)
+	if err := r.wait(); err != nil {
 		settle(false)
 		if invalid, ok := errors.AsType[*field.Error](err); ok {
-			err = apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, service.Name, field.ErrorList{invalid})
+			err = refuse(invalid)
 		}
 		return nil, err
 	}
@@ -115,6 +117,23 @@ func (al *Allocator) reserve(ctx context.Context, req *api.Request, o, oldObject
 	}
 	r.sharePorts()
 	return settle, nil
+}
+
+func (r *reservation) start(task func() error) {
+	result := new(error)
+	r.results = append(r.results, result)
+	r.tasks.Go(func() { *result = task() })
+}
+
+// wait returns the error of the task that was started first, so that a request always gets the same answer.
+func (r *reservation) wait() error {
+	r.tasks.Wait()
+	for _, result := range r.results {
+		if *result != nil {
+			return *result
+		}
+	}
+	return nil
 }
 
 // take reports false if somebody else holds the claim.
