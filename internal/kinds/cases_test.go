@@ -16,6 +16,7 @@ var record = flag.Bool("record", false, "write into testdata the answers of the 
 //	given {...}      creates another object, which stays
 //	object {...}     sets the manifest that creates start from, and creates it as it is
 //	under PATH       puts PATH before the paths of later edits, but for those that start with a slash
+//	as USER GROUP    sends later requests as somebody else, or with no words as the administrator again
 //	create EDITS     creates the manifest with edits: `a.0.b: 1, labels/x.io/y: z` (a null removes)
 //	update EDITS     edits what the last create stored; any other word names a subresource
 //	post NAME {...}  sends a body to one of its subresources

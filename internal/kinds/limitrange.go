@@ -90,15 +90,17 @@ func checkLimit(c Check, l *corev1.LimitRangeItem) {
 
 // checkLimitOrder requires min <= defaultRequest <= default <= max of one resource.
 func checkLimitOrder(c Check, name corev1.ResourceName, lists map[string]corev1.ResourceList) {
-	words := map[string]string{"min": "min", "max": "max", "default": "default", "defaultRequest": "default request"}
-	for _, r := range [...]struct{ low, high, blame string }{
-		{"min", "max", "min"}, {"min", "defaultRequest", "defaultRequest"}, {"defaultRequest", "max", "defaultRequest"},
-		{"defaultRequest", "default", "defaultRequest"}, {"min", "default", "default"}, {"default", "max", "default"},
+	for _, r := range [...]struct{ low, high, blame, shown, text string }{
+		{"min", "max", "min", "min", "min value %s is greater than max value %s"},
+		{"min", "defaultRequest", "defaultRequest", "defaultRequest", "min value %s is greater than default request value %s"},
+		{"defaultRequest", "max", "defaultRequest", "defaultRequest", "default request value %s is greater than max value %s"},
+		{"defaultRequest", "default", "defaultRequest", "defaultRequest", "default request value %s is greater than default limit value %s"},
+		{"min", "default", "default", "min", "min value %s is greater than default value %s"},
+		{"default", "max", "default", "max", "default value %s is greater than max value %s"},
 	} {
 		low, hasLow := lists[r.low][name]
 		if high, hasHigh := lists[r.high][name]; hasLow && hasHigh && compare(low, high) > 0 {
-			c.At(r.blame).Key(string(name)).
-				Invalidf(lists[r.blame][name], "%s value %s is greater than %s value %s", words[r.low], low.String(), words[r.high], high.String())
+			c.At(r.blame).Key(string(name)).Invalidf(lists[r.shown][name], r.text, low.String(), high.String())
 		}
 	}
 	if ratio, ok := lists["maxLimitRequestRatio"][name]; ok {

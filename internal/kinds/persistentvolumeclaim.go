@@ -2,12 +2,14 @@ package kinds
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/diff"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 )
 
@@ -214,8 +216,10 @@ func checkClaimStatus(c Check, claim, _ *corev1.PersistentVolumeClaim) {
 	for name, status := range s.AllocatedResourceStatuses {
 		c := c.At("allocatedResourceStatuses")
 		checkName(c, name)
-		oneOf(c, status, corev1.PersistentVolumeClaimControllerResizeInProgress, corev1.PersistentVolumeClaimControllerResizeInfeasible,
-			corev1.PersistentVolumeClaimNodeResizeInProgress, corev1.PersistentVolumeClaimNodeResizeInfeasible, corev1.PersistentVolumeClaimNodeResizePending)
+		known := []string{"ControllerResizeInProgress", "ControllerResizeInfeasible", "NodeResizeInProgress", "NodeResizeInfeasible", "NodeResizePending"}
+		if !slices.Contains(known, string(status)) {
+			c.Add(field.NotSupported(c.path, name, known))
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 func checkPodScheduling(c Check, s *corev1.PodSpec) {
@@ -48,6 +49,8 @@ func checkTolerations(c Check, tolerations []corev1.Toleration) {
 			if t.Value != "" {
 				operator.Invalid(t.Value, "value must be empty when `operator` is 'Exists'")
 			}
+		case corev1.TolerationOpLt, corev1.TolerationOpGt: // their feature is off, though the refusal lists them
+			c.Add(field.NotSupported(operator.path, t.Operator, []string{"Equal", "Exists", "Lt", "Gt"}))
 		default:
 			oneOf(operator, t.Operator, corev1.TolerationOpEqual, corev1.TolerationOpExists)
 		}

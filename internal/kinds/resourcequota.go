@@ -42,7 +42,7 @@ func checkQuota(c Check, q, old *corev1.ResourceQuota) {
 	c, s := c.At("spec"), &q.Spec
 	checkQuotaAmounts(c.At("hard"), s.Hard)
 	for _, scope := range s.Scopes {
-		checkQuotaScope(c.At("scopes"), c.At("scopes"), scope, s)
+		checkQuotaScope(c.At("scopes"), c.At("scopes"), scope, s.Scopes, s)
 	}
 	checkScopesAgree(c.At("scopes"), s.Scopes)
 
@@ -50,7 +50,7 @@ func checkQuota(c Check, q, old *corev1.ResourceQuota) {
 	expressions := c.At("scopeSelector", "matchExpressions")
 	for _, r := range orZero(s.ScopeSelector).MatchExpressions {
 		selected = append(selected, r.ScopeName)
-		checkQuotaScope(expressions.At("scopeName"), expressions, r.ScopeName, s)
+		checkQuotaScope(expressions.At("scopeName"), expressions, r.ScopeName, r.ScopeName, s)
 		checkScopeOperator(expressions, r)
 	}
 	checkScopesAgree(expressions, selected)
@@ -73,7 +73,7 @@ func checkQuotaAmounts(c Check, list corev1.ResourceList) {
 	}
 }
 
-func checkQuotaScope(name, list Check, scope corev1.ResourceQuotaScope, s *corev1.ResourceQuotaSpec) {
+func checkQuotaScope(name, list Check, scope corev1.ResourceQuotaScope, blamed any, s *corev1.ResourceQuotaSpec) {
 	var counts []corev1.ResourceName
 	switch scope {
 	case corev1.ResourceQuotaScopeBestEffort:
@@ -87,7 +87,7 @@ func checkQuotaScope(name, list Check, scope corev1.ResourceQuotaScope, s *corev
 			corev1.ResourceLimitsCPU, corev1.ResourceLimitsMemory, corev1.ResourceRequestsCPU, corev1.ResourceRequestsMemory,
 		}
 	default:
-		name.Invalid(s.Scopes, "unsupported scope")
+		name.Invalid(blamed, "unsupported scope")
 		return
 	}
 	for resource := range s.Hard {

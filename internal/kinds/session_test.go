@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/discovery"
@@ -44,13 +45,14 @@ type tree = map[string]any
 type session struct {
 	t         *testing.T
 	client    rest.Interface
-	mapper    meta.RESTMapper
+	mapper    meta.ResettableRESTMapper
 	namespace string
 
 	manifest tree
 	usual    []string // the answer to the unedited manifest
 	under    string
-	path     string // of what the last create stored
+	actor    []string // a user and their groups
+	path     string   // of what the last create stored
 }
 
 func newSession(t *testing.T, namespace string) *session {
@@ -98,6 +100,9 @@ func (s *session) do(line string) []string {
 	switch verb {
 	case "under":
 		s.under = argument
+		return nil
+	case "as":
+		s.actor = strings.Fields(argument)
 		return nil
 	case "given":
 		o := s.parse(argument)
@@ -211,8 +216,13 @@ func with(in any, steps []string, value any) any {
 func (s *session) create(o tree) *rest.Request {
 	u := unstructured.Unstructured{Object: o}
 	kind := u.GroupVersionKind()
-	mapping, err := s.mapper.RESTMapping(kind.GroupKind(), kind.Version)
-	s.must(err)
+	var mapping *meta.RESTMapping
+	s.must(wait.PollUntilContextTimeout(s.t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (known bool, _ error) {
+		if mapping, _ = s.mapper.RESTMapping(kind.GroupKind(), kind.Version); mapping == nil {
+			s.mapper.Reset() // its definition may be about to be established
+		}
+		return mapping != nil, nil
+	}))
 	root := "/apis"
 	if kind.Group == "" {
 		root = "/api"
@@ -264,6 +274,9 @@ func (s *session) sendThenRead(r *rest.Request, before tree) []string {
 }
 
 func (s *session) exchange(r *rest.Request) (answer []string, body tree, accepted bool) {
+	if len(s.actor) > 0 {
+		r.SetHeader("Impersonate-User", s.actor[0]).SetHeader("Impersonate-Group", s.actor[1:]...)
+	}
 	result := r.MaxRetries(0).Do(s.t.Context())
 	for _, w := range result.Warnings() {
 		answer = append(answer, "~ "+w.Text)
