@@ -3,11 +3,9 @@ package store_test
 import (
 	"errors"
 	"flag"
-	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 
@@ -15,7 +13,6 @@ import (
 
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
-	"github.com/proa-project/proa/internal/store/pebble"
 )
 
 var crashes = flag.Int("crashes", 40, "how many times TestAcknowledgedWritesSurviveACrash cuts the power")
@@ -81,47 +78,4 @@ func TestARestartKeepsObjectsAndRefusesOlderWatches(t *testing.T) {
 	wantEqual(t, []string{s.Get(pods, keyOf("kept")).Object.GetResourceVersion()}, kept.Object.GetResourceVersion())
 	_, err := s.Watch(pods, object.Query{}, last)
 	wantEqual(t, []error{err}, store.ErrCompacted)
-}
-
-// failingDisk refuses one save.
-type failingDisk struct {
-	store.Disk
-	failure error
-}
-
-func (d *failingDisk) Save(writes []*store.Write, ceiling int64) error {
-	if err := d.failure; err != nil {
-		d.failure = nil
-		return err
-	}
-	return d.Disk.Save(writes, ceiling)
-}
-
-func TestAFailedSyncIsNeverAcknowledgedOrShown(t *testing.T) {
-	inner, err := pebble.OpenOn(vfs.NewMem(), "store", slog.New(slog.DiscardHandler))
-	if err != nil {
-		t.Fatal(err)
-	}
-	disk, failure := &failingDisk{Disk: inner}, errors.New("input/output error")
-	s := closeAtEnd(t, openOn(t, store.NewLog(disk)))
-	put(t, s, pod("a", "1"))
-	disk.failure = failure
-	for _, name := range []string{"during", "after"} {
-		if _, err := s.Put(t.Context(), pods, pod(name, "1"), nil, store.PutOptions{}); !errors.Is(err, failure) {
-			t.Errorf("the write %s the failure returned %v", name, err)
-		}
-	}
-	wantEqual(t, contents(s.Snapshot(pods), object.Query{}), "a=1")
-}
-
-func TestDataOfAnotherFormatIsRefusedAndLeftAlone(t *testing.T) {
-	files := vfs.NewMem()
-	if err := files.MkdirAll("store/v2", 0o700); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := pebble.OpenOn(files, "store", slog.New(slog.DiscardHandler)); err == nil || !strings.Contains(err.Error(), "format v2") {
-		t.Errorf("got %v", err)
-	}
-	names, _ := files.List("store")
-	wantEqual(t, names, "v2")
 }

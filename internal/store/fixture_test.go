@@ -13,6 +13,7 @@ import (
 
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/store/etcd"
 	"github.com/proa-project/proa/internal/store/pebble"
 )
 
@@ -30,8 +31,9 @@ func (podCodec) Decode(_ store.Resource, data []byte) (object.Object, error) {
 
 func openOn(t *testing.T, log store.Log) *store.Store {
 	t.Helper()
+	_, shared := log.(*etcd.Log)
 	s, err := store.Open(context.Background(), store.Config{
-		Log: log, Codec: podCodec{},
+		Log: log, Codec: podCodec{}, Shared: shared,
 		Mutated: func(_ store.Resource, key object.Key) { t.Errorf("%s was edited", key) },
 	})
 	if err != nil {
@@ -64,6 +66,7 @@ func pebbleOn(t *testing.T, files vfs.FS) store.Log {
 func onEachLog(t *testing.T, test func(*testing.T, *store.Store)) {
 	t.Run("memory", func(t *testing.T) { test(t, inMemory(t)) })
 	t.Run("pebble", func(t *testing.T) { test(t, closeAtEnd(t, openOn(t, pebbleOn(t, vfs.NewMem())))) })
+	t.Run("etcd", func(t *testing.T) { test(t, closeAtEnd(t, openOn(t, newEtcd(t).log()))) })
 }
 
 // pod returns one whose label "v" is a value.

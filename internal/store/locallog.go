@@ -5,15 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-
-	"github.com/proa-project/proa/internal/object"
 )
 
 // Disk keeps the objects of a log that has one server.
 type Disk interface {
 	// Load returns every object, and the last ceiling that was saved, or 0.
 	Load() (objects []*Write, ceiling int64, err error)
-	// Save makes the writes and the ceiling durable, all or none.
+	// Save makes the writes and the ceiling durable, all or none. After an error it is unknown which.
 	Save(writes []*Write, ceiling int64) error
 	Close() error
 }
@@ -40,7 +38,7 @@ type localLog struct {
 
 	// These belong to whoever has the turn.
 	revision, ceiling int64
-	failure           error
+	doubted           []place // where the disk may hold a write that failed
 }
 
 type pending struct {
@@ -121,10 +119,6 @@ func (l *localLog) takeBatch() []*pending {
 
 // settle numbers the writes whose expectations hold, saves them and publishes them.
 func (l *localLog) settle(batch []*pending) {
-	type place struct {
-		resource Resource
-		key      object.Key
-	}
 	taken := map[place]bool{}
 	accepted := make([]*Write, 0, len(batch))
 	for _, p := range batch {
@@ -146,13 +140,21 @@ func (l *localLog) settle(batch []*pending) {
 		p.Revision = l.revision
 		accepted = append(accepted, p.Write)
 	}
-	// After a failure nobody knows what the disk holds, so nothing may be built on it.
-	if l.failure == nil && len(accepted) > 0 {
-		l.failure = l.save(accepted)
+	failure := l.save(accepted)
+	if failure != nil {
+		// Heartbeats go on while the disk is full, so that no node seems to have gone.
+		accepted = slices.DeleteFunc(accepted, func(w *Write) bool { return !w.Volatile || w.Revision > l.ceiling })
 	}
-	if l.failure != nil {
+	if len(accepted) > 0 {
+		if err := l.sink.Apply(accepted); err != nil {
+			failure, accepted = err, nil
+		}
+	}
+	if failure != nil {
 		for _, p := range batch {
-			p.err = l.failure
+			if !slices.Contains(accepted, p.Write) {
+				p.err = failure
+			}
 		}
 	}
 }
@@ -164,16 +166,42 @@ func (l *localLog) save(writes []*Write) error {
 			durable = append(durable, w)
 		}
 	}
-	reserve := l.revision > l.ceiling
-	if reserve {
-		l.ceiling = l.revision + revisionBlock
+	ceiling := l.ceiling
+	if len(writes) > 0 && l.revision > ceiling {
+		ceiling = l.revision + revisionBlock
+	} else if len(durable) == 0 {
+		return nil
 	}
-	if reserve || len(durable) > 0 {
-		if err := l.disk.Save(durable, l.ceiling); err != nil {
-			return fmt.Errorf("write to disk: %w", err)
+	if err := l.undoDoubted(); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	if err := l.disk.Save(durable, ceiling); err != nil {
+		for _, w := range durable {
+			l.doubted = append(l.doubted, place{w.Resource, w.Key})
+		}
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	l.ceiling = ceiling
+	return nil
+}
+
+// undoDoubted makes the disk agree with memory again, so that nothing is built on a failed write.
+func (l *localLog) undoDoubted() error {
+	if l.doubted == nil {
+		return nil
+	}
+	writes := make([]*Write, len(l.doubted))
+	for i, at := range l.doubted {
+		var err error
+		if writes[i], err = l.sink.Published(at.resource, at.key); err != nil {
+			return err
 		}
 	}
-	return l.sink.Apply(writes)
+	err := l.disk.Save(writes, l.ceiling)
+	if err == nil {
+		l.doubted = nil
+	}
+	return err
 }
 
 func (l *localLog) Close() error {
@@ -181,5 +209,6 @@ func (l *localLog) Close() error {
 	l.closed = true
 	l.mu.Unlock()
 	l.writers.Wait()
+	_ = l.undoDoubted() // or else a write that was never acknowledged may show at the next start
 	return l.disk.Close()
 }

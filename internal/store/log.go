@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/proa-project/proa/internal/object"
@@ -13,8 +12,8 @@ import (
 type Log interface {
 	// Start restores the sink to the log's present state, and from then on applies each change to it.
 	Start(context.Context, Sink) error
-	// Commit sets w.Revision once w is durable, or fails with [ErrConflict] or [ErrGuard]. After any
-	// other error it is unknown whether w took effect.
+	// Commit sets w.Revision once w is durable, or fails with [ErrConflict] or [ErrGuard] and may set
+	// w.Revision to one that shows why. After any other error it is unknown whether w took effect.
 	Commit(ctx context.Context, w *Write) error
 	// Revision returns one that is no older than any write acknowledged so far.
 	Revision(context.Context) (int64, error)
@@ -34,7 +33,8 @@ type Write struct {
 	record *Record // saves decoding Data, when the log hands back the write that it was given
 }
 
-// Guard makes a write depend on another object, which must still be at a revision.
+// Guard makes a write depend on another object, which must still be at a revision. On a shared log,
+// one with no name asks that nothing has been created in its namespace since the revision.
 type Guard struct {
 	Resource Resource
 	Key      object.Key
@@ -44,11 +44,14 @@ type Guard struct {
 // Sink is the store as its log sees it. Restore and Apply are called one at a time.
 type Sink interface {
 	// Restore loads all the objects that exist at a revision. Nothing earlier can be watched from.
+	// A log that has missed changes calls it again: watches end, and followers get the difference.
 	Restore(objects []*Write, revision int64) error
 	// Apply publishes durable writes, given in order of revision.
 	Apply(writes []*Write) error
 	// RevisionOf returns an object's published revision, or 0 if it does not exist.
 	RevisionOf(Resource, object.Key) int64
+	// Published returns a write that makes an object what readers see it as.
+	Published(Resource, object.Key) (*Write, error)
 }
 
 type sink Store
@@ -60,6 +63,14 @@ func (k *sink) RevisionOf(r Resource, key object.Key) int64 {
 	return 0
 }
 
+func (k *sink) Published(r Resource, key object.Key) (*Write, error) {
+	s := (*Store)(k)
+	if record := s.Get(r, key); record != nil {
+		return s.written(r, record)
+	}
+	return &Write{Resource: r, Key: key}, nil
+}
+
 func (k *sink) Restore(objects []*Write, revision int64) error {
 	s := (*Store)(k)
 	if err := s.decode(objects); err != nil {
@@ -67,10 +78,43 @@ func (k *sink) Restore(objects []*Write, revision int64) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.publish(objects)
-	s.history.floor = revision
+	if s.Revision() > 0 {
+		objects = s.difference(objects, revision)
+		s.endWatches()
+	}
+	for _, event := range s.publish(objects) {
+		s.dispatch(event)
+	}
+	s.history = history{floor: revision}
 	s.advance(revision)
 	return nil
+}
+
+type place struct {
+	resource Resource
+	key      object.Key
+}
+
+// difference returns the writes that turn what is published into these objects.
+func (s *Store) difference(objects []*Write, revision int64) []*Write {
+	var writes []*Write
+	stays := map[place]bool{}
+	for _, w := range objects {
+		old := s.Get(w.Resource, w.Key)
+		stays[place{w.Resource, w.Key}] = old != nil && old.Object.GetUID() == w.record.Object.GetUID()
+		if old == nil || old.Revision != w.Revision {
+			writes = append(writes, w)
+		}
+	}
+	var deletions []*Write
+	for r := range *s.shelves.Load() {
+		for old := range s.Snapshot(r).Select(object.Query{}, object.Key{}) {
+			if !stays[place{r, old.Key}] {
+				deletions = append(deletions, &Write{Resource: r, Key: old.Key, Revision: revision})
+			}
+		}
+	}
+	return append(deletions, writes...)
 }
 
 func (k *sink) Apply(writes []*Write) error {
@@ -98,11 +142,11 @@ func (s *Store) decode(writes []*Write) error {
 			continue
 		}
 		if w.record == nil {
-			o, err := s.config.Codec.Decode(w.Resource, w.Data)
+			o, data, err := s.config.Read(w)
 			if err != nil {
-				return fmt.Errorf("decode stored %s %s: %w", w.Resource, w.Key, err)
+				return err
 			}
-			w.record = s.newRecord(o, w.Data)
+			w.record = s.newRecord(o, data)
 		}
 		w.record.stamp(w.Revision)
 	}

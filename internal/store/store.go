@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"log/slog"
 	"maps"
 	"strconv"
 	"sync"
@@ -38,6 +39,8 @@ var (
 	ErrTooSlow = errors.New("the watch has fallen behind")
 	// ErrTooLarge refuses an object of more than MaxObjectBytes.
 	ErrTooLarge = fmt.Errorf("the object takes more than %d bytes", MaxObjectBytes)
+	// ErrUnavailable means that the log cannot be reached. A write may or may not have taken effect.
+	ErrUnavailable = errors.New("the store is unavailable")
 	// ErrClosed is the answer of a store that has been closed.
 	ErrClosed = errors.New("the store is closed")
 )
@@ -49,10 +52,22 @@ type Codec interface {
 	Decode(Resource, []byte) (object.Object, error)
 }
 
+// Sealer encrypts the encodings of the resources that it cares for, and returns others as they are.
+type Sealer interface {
+	Seal(Resource, object.Key, []byte) []byte
+	Unseal(Resource, object.Key, []byte) ([]byte, error)
+}
+
 // Config is what a store is made of.
 type Config struct {
 	Log   Log
 	Codec Codec
+	// Shared says that other servers write to the log too.
+	Shared bool
+	// Sealer may be nil.
+	Sealer Sealer
+	// Panics logs a panic in a handler of [Store.Follow]. With none, the panic ends the program.
+	Panics *slog.Logger
 	// Mutated turns on a costly check for tests. It is told of each shared object that somebody has
 	// edited, when the object is replaced or the store is closed.
 	Mutated func(Resource, object.Key)
@@ -64,6 +79,8 @@ type Store struct {
 	seed     maphash.Seed
 	revision atomic.Int64
 	shelves  atomic.Pointer[map[Resource]*shelf]
+
+	counted sync.Map // place → Guard
 
 	closed    chan struct{}
 	followers sync.WaitGroup
@@ -182,7 +199,7 @@ func (s *Store) Put(ctx context.Context, r Resource, o object.Object, old *Recor
 		return nil, ErrTooLarge
 	}
 	record := s.newRecord(o, data)
-	w := &Write{Resource: r, Key: record.Key, Data: data, Guards: options.Guards, record: record}
+	w := &Write{Resource: r, Key: record.Key, Data: s.seal(r, record.Key, data), Guards: options.Guards, record: record}
 	if old != nil {
 		if old.size == record.size && old.sum == record.sum {
 			if s.Get(r, old.Key) != old {
@@ -192,7 +209,10 @@ func (s *Store) Put(ctx context.Context, r Resource, o object.Object, old *Recor
 		}
 		w.Expect, w.Volatile = old.Revision, options.Volatile
 	}
-	if err := s.commit(ctx, w); err != nil {
+	counted := s.guardCount(w)
+	if err := s.commit(ctx, w); counted && errors.Is(err, ErrGuard) {
+		return nil, ErrRecount
+	} else if err != nil {
 		return nil, err
 	}
 	if record.Revision == 0 { // the log delivered a copy of the write, rather than the write
@@ -223,10 +243,14 @@ func (s *Store) commit(ctx context.Context, w *Write) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := s.config.Log.Commit(ctx, w); err != nil {
-		return err
+	err := s.config.Log.Commit(ctx, w)
+	// A refused writer waits too, so that it finds what it lost to when it reads again.
+	if err == nil || errors.Is(err, ErrConflict) || errors.Is(err, ErrGuard) {
+		if unseen := s.WaitFor(ctx, w.Revision); unseen != nil {
+			return unseen
+		}
 	}
-	return s.WaitFor(context.WithoutCancel(ctx), w.Revision)
+	return err
 }
 
 func (s *Store) checkUnchanged(resource Resource, r *Record) {

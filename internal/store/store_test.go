@@ -36,7 +36,7 @@ func TestAWriteOnAStaleRecordConflicts(t *testing.T) {
 func TestAWriteThatChangesNothingTakesNoRevision(t *testing.T) {
 	onEachLog(t, func(t *testing.T, s *store.Store) {
 		first := put(t, s, pod("a", "1"))
-		if again := put(t, s, pod("a", "1")); again != first || s.Revision() != first.Revision {
+		if again := put(t, s, pod("a", "1")); again.Revision != first.Revision || s.Revision() != first.Revision {
 			t.Errorf("the revision went from %d to %d", first.Revision, s.Revision())
 		}
 	})

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -84,6 +85,7 @@ func (s *Store) Follow(ctx context.Context, r Resource, q object.Query, handle f
 	s.followers.Add(1)
 	s.mu.Unlock()
 
+	handle = s.contained(r, handle)
 	for record := range snapshot.Select(q, object.Key{}) {
 		handle(nil, record.Object)
 	}
@@ -110,6 +112,37 @@ func (s *Store) Follow(ctx context.Context, r Resource, q object.Query, handle f
 			}
 		}
 	}()
+}
+
+// contained keeps one object that a handler cannot cope with from ending the server.
+func (s *Store) contained(r Resource, handle func(before, after object.Object)) func(before, after object.Object) {
+	if s.config.Panics == nil {
+		return handle
+	}
+	return func(before, after object.Object) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				s.config.Panics.Error("the handler of a change panicked", "resource", r, "panic", cause, "stack", string(debug.Stack()))
+			}
+		}()
+		handle(before, after)
+	}
+}
+
+// endWatches ends those that may not skip a change. The caller holds s.mu.
+func (s *Store) endWatches() {
+	for _, sh := range *s.shelves.Load() {
+		for _, peers := range sh.watchers {
+			for w := range peers {
+				if w.bounded {
+					w.mu.Lock()
+					w.queue, w.err = nil, ErrTooSlow
+					w.mu.Unlock()
+					w.signal()
+				}
+			}
+		}
+	}
 }
 
 // register adds a watcher. The caller holds s.mu.
@@ -168,6 +201,10 @@ func (w *Watcher) push(e *Event) {
 	if w.bounded && w.backlog > maxBacklogBytes {
 		w.queue, w.err = nil, ErrTooSlow
 	}
+	w.signal()
+}
+
+func (w *Watcher) signal() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
