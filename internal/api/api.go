@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/proa-project/proa/internal/api/limits"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
@@ -140,11 +141,20 @@ func statusOf(err error) error {
 	switch {
 	case errors.Is(err, store.ErrTooLarge):
 		return apierrors.NewRequestEntityTooLargeError(err.Error())
+	case errors.Is(err, limits.ErrTooDeep):
+		return apierrors.NewBadRequest(err.Error())
+	case errors.Is(err, store.ErrUnavailable):
+		return unavailable{apierrors.NewServiceUnavailable(err.Error())}
 	case errors.Is(err, store.ErrClosed):
 		return apierrors.NewServiceUnavailable("the server is shutting down")
 	}
 	return err
 }
+
+// unavailable is the one status after which a write may have taken effect.
+type unavailable struct{ *apierrors.StatusError }
+
+func (unavailable) Unwrap() error { return store.ErrUnavailable }
 
 func conflict(req *Request) error {
 	return apierrors.NewConflict(req.resource(), req.Key.Name,

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/proa-project/proa/internal/api/limits"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
@@ -36,6 +37,9 @@ type message interface {
 func (Codec) Encode(o object.Object) ([]byte, error) {
 	if custom, ok := o.(*unstructured.Unstructured); ok {
 		data, err := json.Marshal(custom.Object)
+		if err == nil {
+			err = limits.CheckStoredJSON(data)
+		}
 		return append([]byte{storedJSON}, data...), err
 	}
 	m := o.(message)

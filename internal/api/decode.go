@@ -17,6 +17,7 @@ import (
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/proa-project/proa/internal/api/limits"
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/object"
 )
@@ -75,6 +76,9 @@ func unsupportedMediaType(accepted string) error {
 
 // yamlToJSON reports repeated keys as strays.
 func yamlToJSON(body []byte) (data []byte, strays []error, err error) {
+	if err := limits.CheckYAML(body); err != nil {
+		return nil, nil, err
+	}
 	if data, err = yaml.YAMLToJSONStrict(body); err == nil {
 		return data, nil, nil
 	}
@@ -111,6 +115,9 @@ func decodeProtobuf(k *kinds.Kind, body []byte) (object.Object, error) {
 	}
 	var envelope runtime.Unknown
 	if err := envelope.Unmarshal(body); err != nil {
+		return nil, err
+	}
+	if err := limits.CheckProtobuf(envelope.Raw); err != nil {
 		return nil, err
 	}
 	o := k.New()

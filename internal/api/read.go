@@ -40,11 +40,14 @@ func (a *API) current(ctx context.Context, req *Request) (*store.Record, Item, e
 	return record, item, err
 }
 
+// CatchUp lets a write be judged against all that any server has acknowledged.
+func (a *API) CatchUp(ctx context.Context) error { return statusOf(a.store.CatchUp(ctx)) }
+
 // reach waits until this server can answer at a resourceVersion, and returns it as a number.
 // "" asks for the latest and "0" for any.
 func (a *API) reach(ctx context.Context, resourceVersion string) (int64, error) {
 	if resourceVersion == "" {
-		return 0, statusOf(a.store.CatchUp(ctx))
+		return 0, a.CatchUp(ctx)
 	}
 	revision, err := parseRevision(resourceVersion)
 	if err != nil || revision <= a.store.Revision() {

@@ -38,7 +38,7 @@ func (a *API) reserve(ctx context.Context, req *Request, o, old object.Object) (
 	done, err := reserver(ctx, req, o, old)
 	return func(err error) {
 		var refusal apierrors.APIStatus
-		if err == nil || errors.Is(err, store.ErrConflict) || errors.As(err, &refusal) {
+		if err == nil || errors.Is(err, store.ErrConflict) || errors.As(err, &refusal) && !errors.Is(err, store.ErrUnavailable) {
 			done(err == nil)
 		}
 	}, err

@@ -51,6 +51,7 @@ type exchange struct {
 
 	received time.Time
 	seat     *fairness.Class
+	streamer *streamer
 	inFlight prometheus.Gauge
 	audit    *auditlog.Entry
 	stall    *time.Timer

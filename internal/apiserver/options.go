@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
+
+	"github.com/proa-project/proa/internal/api/limits"
 )
 
 // mediaType is that of the request's body, without parameters.
@@ -85,7 +87,9 @@ func (x *exchange) deleteOptions(body []byte) (*metav1.DeleteOptions, error) {
 	case mediaType == "" || mediaType == runtime.ContentTypeJSON:
 		err = kjson.UnmarshalCaseSensitivePreserveInts(body, options)
 	case mediaType == runtime.ContentTypeYAML:
-		err = yaml.Unmarshal(body, options)
+		if err = limits.CheckYAML(body); err == nil {
+			err = yaml.Unmarshal(body, options)
+		}
 	case mediaType == runtime.ContentTypeProtobuf:
 		var envelope runtime.Unknown
 		if err = envelope.Unmarshal(bytes.TrimPrefix(body, []byte(protobufMagic))); err == nil {

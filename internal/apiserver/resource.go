@@ -167,6 +167,9 @@ func (x *exchange) write(k *kinds.Kind, verb string) error {
 	}
 	ctx, cancel := context.WithTimeout(warning.WithWarningRecorder(x.r.Context(), x), limit)
 	defer cancel()
+	if err := x.api.CatchUp(ctx); err != nil {
+		return err
+	}
 	if verb == "delete" || verb == "deletecollection" {
 		return x.delete(ctx, k, body)
 	}

@@ -76,6 +76,7 @@ type Server struct {
 	aggregator *aggregator.Aggregator
 	gate       *fairness.Gate
 	metrics    *metrics
+	streams    streams
 
 	toNodes, toPods *http.Transport
 	catalog         atomic.Pointer[catalog]

@@ -22,7 +22,12 @@ func (x *exchange) longRunning() bool {
 }
 
 // takeSeat waits for the request's turn. A long-running one would never give its seat back, and takes none.
-func (x *exchange) takeSeat() error {
+func (x *exchange) takeSeat() (err error) {
+	if x.longRunning() {
+		if x.streamer, err = x.streams.open(x.attributes.User, x.r.RemoteAddr); err != nil {
+			return err
+		}
+	}
 	class := x.gate.Classify(&x.attributes)
 	if class == nil {
 		return nil
@@ -60,6 +65,9 @@ func (x *exchange) auditList(k *kinds.Kind, list *api.List) {
 func (x *exchange) account() {
 	if x.seat != nil {
 		x.seat.Leave()
+	}
+	if x.streamer != nil {
+		x.streams.close(*x.streamer)
 	}
 	if x.inFlight != nil {
 		x.inFlight.Dec()

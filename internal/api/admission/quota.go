@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -65,11 +66,23 @@ func (m *meter) charge(a admission.Attributes, commit func() error) error {
 	}
 
 	l := m.ledger(key)
-	if fits, err := l.commitIfFits(a, evaluator, quotas, commit); fits {
-		return err
+	if !m.store.Shared() { // or else the ledger has missed what other servers wrote
+		if fits, err := l.commitIfFits(a, evaluator, quotas, commit); fits {
+			return err
+		}
 	}
 	l.committing.Lock()
 	defer l.committing.Unlock()
+	for {
+		done := m.store.Counted(key.resource, key.namespace)
+		err := l.countAndCommit(a, evaluator, quotas, commit)
+		if done(); !errors.Is(err, store.ErrRecount) {
+			return err
+		}
+	}
+}
+
+func (l *ledger) countAndCommit(a admission.Attributes, evaluator quotav1.Evaluator, quotas []*corev1.ResourceQuota, commit func() error) error {
 	l.charged = make([]corev1.ResourceQuota, len(quotas))
 	for i, q := range quotas {
 		q.DeepCopyInto(&l.charged[i])

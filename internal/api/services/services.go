@@ -202,12 +202,10 @@ func (al *Allocator) holds(key object.Key, c claim) *corev1.Service {
 // Repair releases the claims that no Service holds, so call it before Services can be written. From
 // then until ctx ends it restores any IPAddress that is deleted while its Service has the address.
 func (al *Allocator) Repair(ctx context.Context) error {
-	for _, pool := range []store.Resource{addressesResource, portsResource} {
-		for record := range al.store.Snapshot(pool).Select(object.Query{}, object.Key{}) {
-			if key, ours := holderOf(record.Object); ours && al.holds(key, claim{pool, record.Key.Name}) == nil {
-				if _, err := al.store.Delete(ctx, pool, record); err != nil {
-					return err
-				}
+	if !al.store.Shared() { // which is left to Sweep
+		for record, pool := range al.orphans() {
+			if _, err := al.store.Delete(ctx, pool, record); err != nil && !errors.Is(err, store.ErrUnavailable) {
+				return err
 			}
 		}
 	}

@@ -28,6 +28,8 @@ import (
 	logbackend "k8s.io/apiserver/plugin/pkg/audit/log"
 	"sigs.k8s.io/yaml"
 
+	"github.com/proa-project/proa/internal/api/limits"
+
 	"github.com/proa-project/proa/internal/manifest"
 )
 
@@ -131,6 +133,9 @@ func (e *Entry) Received(o runtime.Object, resource schema.GroupVersionResource)
 // ReceivedPatch records a patch, if it is JSON or YAML: anything else would spoil the line.
 func (e *Entry) ReceivedPatch(patch []byte) {
 	if e == nil || e.event.GetEventLevel().Less(auditapi.LevelRequest) {
+		return
+	}
+	if limits.CheckYAML(patch) != nil {
 		return
 	}
 	if patch, err := yaml.YAMLToJSON(patch); err == nil {
