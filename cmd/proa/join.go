@@ -26,12 +26,22 @@ leaves the containers running, and starting it again takes them back.`,
 		Example: "  sudo proa join https://192.0.2.1:6443 --token proa1.…",
 		Args:    cobra.ExactArgs(1),
 	}
-	flags := config.NodeFlags(command.Flags())
+	flags := config.JoinFlags(command.Flags())
+	asServer := command.Flags().Bool("server", false, "be a further server too, with a token from \"proa token --server\"")
 	token := command.Flags().String("token", "", "the `token` to join with; PROA_TOKEN gives it without showing it to other users")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		c, err := flags.Config()
+		run := runNode
+		if *asServer {
+			run = runServer
+		}
+		for _, name := range []string{"listen", "kubeconfig", "no-node"} {
+			if !*asServer && command.Flags().Changed(name) {
+				err = fmt.Errorf("--%s is for a server, and needs --server", name)
+			}
+		}
 		if err == nil {
-			err = runNode(command.Context(), c, args[0], cmp.Or(*token, os.Getenv("PROA_TOKEN")), command.OutOrStdout())
+			err = run(command.Context(), c, args[0], cmp.Or(*token, os.Getenv("PROA_TOKEN")), command.OutOrStdout())
 		}
 		if command.Context().Err() != nil {
 			return nil

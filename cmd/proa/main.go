@@ -32,6 +32,9 @@ func main() {
 		resetCommand(),
 		tokenCommand(),
 		joinCommand(),
+		serverCommand(),
+		backupCommand(),
+		restoreCommand(),
 	)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // so that a second signal ends the program at once

@@ -24,6 +24,7 @@ machine, and lets any number of machines join until it expires.`,
 	}
 	dataDir := command.Flags().String("data-dir", config.DefaultDataDir(), "the server's data `folder`")
 	ttl := command.Flags().Duration("ttl", time.Hour, "how long the token is good for")
+	forServer := command.Flags().Bool("server", false, "let machines join as servers, which are given all of the cluster's keys")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if *ttl <= 0 {
 			return errors.New("--ttl must be more than zero")
@@ -35,7 +36,11 @@ machine, and lets any number of machines join until it expires.`,
 		if err != nil {
 			return err
 		}
-		_, err = fmt.Fprintln(command.OutOrStdout(), join.NewToken(keys, time.Now().Add(*ttl)))
+		newToken := join.NewToken
+		if *forServer {
+			newToken = join.NewServerToken
+		}
+		_, err = fmt.Fprintln(command.OutOrStdout(), newToken(keys, time.Now().Add(*ttl)))
 		return err
 	}
 	return command

@@ -7,7 +7,6 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/agent"
@@ -42,6 +41,9 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if err := inherit(c); err != nil {
+		return err
+	}
 	machine, err := agent.Inspect(c)
 	if err != nil {
 		return err
@@ -54,6 +56,10 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 
 	server, err := cluster.Start(ctx, cluster.Options{
 		DataDir:          c.DataDir,
+		Name:             c.Node.Name,
+		Etcd:             c.Etcd,
+		StartMember:      startMember,
+		Backup:           c.Backup,
 		Listen:           c.Listen,
 		Advertise:        machine.Address(),
 		CertificateNames: c.CertificateNames,
@@ -69,7 +75,7 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 		return err
 	}
 	ctx = server.Within(ctx)
-	err = writeKubeconfig(server, c.Kubeconfig)
+	err = server.KeepKubeconfig(c.Kubeconfig)
 	if err == nil && !c.NoNode {
 		err = machine.RunIn(ctx, server, log)
 	}
@@ -84,12 +90,4 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 		err = nil // it was interrupted, or a part failed and Close says why
 	}
 	return errors.Join(err, server.Close())
-}
-
-func writeKubeconfig(server *cluster.Server, path string) error {
-	admin, err := server.Config(cluster.Administrator.GetName(), user.SystemPrivilegedGroup)
-	if err != nil {
-		return err
-	}
-	return cluster.WriteKubeconfig(path, admin)
 }

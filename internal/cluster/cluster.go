@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"path/filepath"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -32,15 +31,17 @@ import (
 	"github.com/proa-project/proa/internal/auth"
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/client/local"
+	"github.com/proa-project/proa/internal/cluster/backup"
 	"github.com/proa-project/proa/internal/cluster/bootstrap"
 	"github.com/proa-project/proa/internal/cluster/pki"
+	"github.com/proa-project/proa/internal/cluster/state"
 	"github.com/proa-project/proa/internal/controller/manager"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/node/usage"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/scheduler"
 	"github.com/proa-project/proa/internal/store"
-	"github.com/proa-project/proa/internal/store/pebble"
+	"github.com/proa-project/proa/internal/store/etcd"
 )
 
 // Release is the N in the version, v1.37.2+proa.N.
@@ -55,6 +56,11 @@ const frontProxyName = "front-proxy-client"
 type Options struct {
 	// DataDir holds the keys and the store. With none, the cluster lives in memory.
 	DataDir string
+	// Name tells this server from the others on an etcd, and StartMember runs an embedded one.
+	Name        string
+	Etcd        state.Etcd
+	StartMember etcd.StartMember
+	Backup      backup.Schedule
 	// Listen is the API's host and port.
 	Listen string
 	// Advertise is the address at which pods and other machines reach the API. It may be unset.
@@ -88,7 +94,9 @@ type Server struct {
 	Metrics *prometheus.Registry
 
 	options  Options
+	state    *state.State
 	store    *store.Store
+	duties   []func(context.Context) error
 	audit    *auditlog.Log
 	listener net.Listener
 	nodes    nodeDialer
@@ -133,8 +141,12 @@ func (s *Server) start(ctx context.Context) (err error) {
 	s.API.Admit(admission.Extensions{
 		API: s.API, Authorizer: s.Auth.Authorizer, Loopback: s.loopback, Services: s.webhookResolver(), Connect: s.webhookConnect,
 	}.Plugins(s.ctx)...)
-	if err := services.Install(s.API, s.options.Network.Ranges.Services, s.options.Log).Repair(s.ctx); err != nil {
+	allocator := services.Install(s.API, s.options.Network.Ranges.Services, s.options.Log)
+	if err := allocator.Repair(s.ctx); err != nil {
 		return err
+	}
+	if s.store.Shared() {
+		s.lead("sweeper of addresses", allocator.Sweep)
 	}
 	handler := apiserver.New(apiserver.Config{
 		API:              s.API,
@@ -147,49 +159,26 @@ func (s *Server) start(ctx context.Context) (err error) {
 		Log:              s.options.Log,
 		Release:          Release,
 		Address:          s.endpoint().String(),
-		DialNode:         s.nodes.dial,
+		DialNode:         s.dialNode,
 		Dial:             s.dial,
 	})
 	s.gate().Mount(handler)
-	handler.HandleGroup(apiserver.LocalAPI{Version: usage.Version(), Resources: usage.Resources(), Handler: usage.Handler(s.Admin(), s.nodes.dial)})
+	s.serveState(handler)
+	handler.HandleGroup(apiserver.LocalAPI{Version: usage.Version(), Resources: usage.Resources(), Handler: usage.Handler(s.Admin(), s.dialNode)})
 	if err := s.bootstrap(ctx); err != nil {
 		return err
 	}
 	s.Go(func(ctx context.Context) error { return s.serve(ctx, handler) })
 	s.Go(handler.Run)
-	s.Go(func(ctx context.Context) error { return definitions.Run(ctx, serverUser) })
-	if s.options.NoControllers {
+	s.lead("controller of definitions", func(ctx context.Context) error { return definitions.Run(ctx, serverUser) })
+	if !s.options.NoControllers {
+		s.runControllers()
+	}
+	if s.Go(s.runDuties); s.options.NoControllers {
 		return nil
 	}
-	s.runControllers()
 	return Await(s.Within(ctx), client.ServiceAccounts(s.Admin()), object.Key{Namespace: metav1.NamespaceDefault, Name: "default"},
 		func(*corev1.ServiceAccount) bool { return true })
-}
-
-// open loads the keys and the store, side by side since each waits for the disk.
-func (s *Server) open(ctx context.Context) error {
-	dir, log := s.options.DataDir, store.NewMemoryLog()
-	var both errgroup.Group
-	both.Go(func() (err error) {
-		if dir == "" {
-			s.Keys, err = pki.NewKeys()
-		} else {
-			s.Keys, err = pki.LoadOrCreate(dir)
-		}
-		return err
-	})
-	both.Go(func() (err error) {
-		if dir != "" {
-			disk, err := pebble.Open(filepath.Join(dir, "store"), s.options.Log)
-			if err != nil {
-				return err
-			}
-			log = store.NewLog(disk)
-		}
-		s.store, err = store.Open(ctx, store.Config{Log: log, Codec: api.Codec{}, Mutated: s.options.Mutated})
-		return err
-	})
-	return both.Wait()
 }
 
 func (s *Server) bootstrap(ctx context.Context) error {
@@ -202,16 +191,17 @@ func (s *Server) bootstrap(ctx context.Context) error {
 		FrontProxyCA:   s.Keys.FrontProxyCA.CertificatePEM(),
 		FrontProxyName: frontProxyName,
 	}
+	config.OtherEndpoints, _ = s.state.Others()
 	if err := bootstrap.Create(ctx, config); err != nil {
 		return err
 	}
-	s.Go(func(ctx context.Context) error { return bootstrap.Keep(ctx, config) })
+	s.lead("keeper of built-in objects", func(ctx context.Context) error { return s.keepBuiltIns(ctx, config) })
 	// With no field manager: nobody contests these fields, and tracking them would be most of a start.
 	return bootstrap.Roles(ctx, local.New(s.API, serverUser, ""), auth.DefaultRoles())
 }
 
 func (s *Server) runControllers() {
-	s.Go(func(ctx context.Context) error {
+	s.lead("controller manager", func(ctx context.Context) error {
 		return manager.Run(ctx, manager.Config{
 			ClientFor: func(name string) client.Client {
 				return local.New(s.API, serviceaccount.UserInfo(metav1.NamespaceSystem, name, ""), "kube-controller-manager")
@@ -225,11 +215,11 @@ func (s *Server) runControllers() {
 		})
 	})
 	if s.options.Workloads {
-		s.Go(func(ctx context.Context) error {
+		s.lead("network's controller", func(ctx context.Context) error {
 			return network.RunControllers(ctx, s.Client("system:network-controller", "proa"), s.options.Network, s.options.Log)
 		})
-		s.Go(func(ctx context.Context) error {
-			return scheduler.Run(ctx, scheduler.Config{Client: s.Client(user.KubeScheduler, "kube-scheduler"), Log: s.options.Log, Pack: s.options.Pack, Metrics: s.Metrics})
+		s.lead("scheduler", func(ctx context.Context) error {
+			return scheduler.Run(ctx, scheduler.Config{Client: s.Client(user.KubeScheduler, "kube-scheduler"), Log: s.options.Log, Pack: s.options.Pack, Metrics: replacing{s.Metrics}})
 		})
 	}
 }
@@ -280,8 +270,8 @@ func (s *Server) shutDown() error {
 	if s.audit != nil {
 		err = errors.Join(err, s.audit.Close())
 	}
-	if s.store != nil {
-		err = errors.Join(err, s.store.Close())
+	if s.state != nil {
+		err = errors.Join(err, s.state.Close())
 	}
 	return err
 }

@@ -2,17 +2,22 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"google.golang.org/grpc/test/bufconn"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/client/local"
 	"github.com/proa-project/proa/internal/cluster/join"
+	"github.com/proa-project/proa/internal/cluster/state"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/tunnel"
 )
@@ -26,11 +31,30 @@ type nodeDialer struct {
 	tunnels tunnel.Hub
 }
 
-func (d *nodeDialer) dial(ctx context.Context, node string) (net.Conn, error) {
-	if pipe, ok := d.local.Load(node); ok {
+// dialForOthers is a [state.NodeDialer] for the nodes that this server has its own way to.
+func (s *Server) dialForOthers(ctx context.Context, node, address string) (net.Conn, error) {
+	pipe, local := s.nodes.local.Load(node)
+	switch {
+	case local && address == "":
 		return pipe.(*bufconn.Listener).DialContext(ctx)
+	case local:
+		return (&net.Dialer{}).DialContext(ctx, "tcp", address)
+	case slices.Contains(s.nodes.tunnels.Nodes(), node):
+		return s.nodes.tunnels.Dial(ctx, node, address)
 	}
-	return d.tunnels.Dial(ctx, node, "")
+	return nil, fmt.Errorf("node %s %w", node, state.ErrNotConnected)
+}
+
+func (s *Server) dialThrough(ctx context.Context, node, address string) (net.Conn, error) {
+	conn, err := s.dialForOthers(ctx, node, address)
+	if errors.Is(err, state.ErrNotConnected) {
+		return s.state.DialThroughOthers(ctx, node, address)
+	}
+	return conn, err
+}
+
+func (s *Server) dialNode(ctx context.Context, node string) (net.Conn, error) {
+	return s.dialThrough(ctx, node, "")
 }
 
 // gate is where other machines join.
@@ -45,10 +69,12 @@ func (s *Server) gate() *join.Gate {
 // dial reaches pods, nodes and webhooks. A node that has joined dials its own, as it may be behind NAT.
 func (s *Server) dial(ctx context.Context, protocol, address string) (net.Conn, error) {
 	if target, err := netip.ParseAddrPort(address); err == nil {
-		nodes := client.Nodes(s.Admin())
-		for _, name := range s.nodes.tunnels.Nodes() {
-			if node, _ := nodes.Find(ctx, object.Key{Name: name}); node != nil && s.options.Network.Ranges.IsAt(target.Addr(), node) {
-				return s.nodes.tunnels.Dial(ctx, name, address)
+		nodes, _ := client.Nodes(s.Admin()).List(ctx, object.Query{Filter: func(o object.Object) bool {
+			return s.options.Network.Ranges.IsAt(target.Addr(), o.(*corev1.Node))
+		}})
+		for _, node := range nodes {
+			if conn, err := s.dialThrough(ctx, node.Name, address); !errors.Is(err, state.ErrNotConnected) {
+				return conn, err
 			}
 		}
 	}

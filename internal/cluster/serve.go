@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -41,6 +42,14 @@ func (s *Server) endpoint() netip.AddrPort {
 		return netip.AddrPortFrom(s.options.Advertise, uint16(bound.Port))
 	}
 	return s.localEndpoint()
+}
+
+// Advertised returns the host of what [Server.endpoint] will be, before there is a server.
+func Advertised(listen string, advertise netip.Addr) netip.AddrPort {
+	if bound, err := net.ResolveTCPAddr("tcp", listen); err == nil && bound.IP != nil && !bound.IP.IsUnspecified() {
+		advertise = bound.AddrPort().Addr().Unmap()
+	}
+	return netip.AddrPortFrom(cmp.Or(advertise, netip.AddrFrom4([4]byte{127, 0, 0, 1})), 0)
 }
 
 func (s *Server) certificateNames() []string {

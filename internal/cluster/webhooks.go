@@ -5,6 +5,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/proa-project/proa/internal/apiserver"
+	"github.com/proa-project/proa/internal/cluster/pki"
 )
 
 func (s *Server) webhookResolver() webhook.ServiceResolver {
@@ -29,5 +30,5 @@ func (s *Server) webhookConnect(inner webhook.AuthenticationInfoResolver) webhoo
 
 // loopback reaches the API over TLS, for the libraries that can only do that.
 func (s *Server) loopback() (*rest.Config, error) {
-	return s.Config(serverUser.Name, serverUser.Groups...)
+	return s.configFor(pki.Client(serverUser.Name, serverUser.Groups...), pki.Timeless)
 }

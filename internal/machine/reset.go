@@ -12,7 +12,9 @@ import (
 )
 
 // dataEntries is what a server or a node keeps in its data folder, besides the runtime's part.
-func dataEntries() []string { return []string{"store", "keys.json", "member.json", "volumes", "admin.conf"} }
+func dataEntries() []string {
+	return []string{"store", "keys.json", "member.json", "volumes", "admin.conf", "etcd", "etcd.json", "servers.json", "address", "restoring", "set-aside"}
+}
 
 // Reset removes the cluster whose data lies in dataDir, and its node if that is this machine. It
 // changes nothing while either runs.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,8 @@ type Config struct {
 	ServiceRanges []netip.Prefix
 	// Endpoint is where pods reach the API. If it is unset or on loopback, they are not told.
 	Endpoint netip.AddrPort
+	// OtherEndpoints are those of the other servers. Pods are told of the ones with the same port and family.
+	OtherEndpoints []netip.AddrPort
 	// ClientCA and FrontProxyCA are PEM, for extension API servers to check their callers against.
 	ClientCA, FrontProxyCA []byte
 	FrontProxyName         string
@@ -155,14 +158,18 @@ func (c *Config) dependents() []fixture {
 	type endpoints = corev1.Endpoints //nolint:staticcheck // deprecated, but clients still read it
 	legacy := &endpoints{ObjectMeta: named(map[string]string{discoveryv1.LabelSkipMirror: "true"})}
 	legacy.Subsets = append(legacy.Subsets, corev1.EndpointSubset{ //nolint:staticcheck // likewise
-		Addresses: []corev1.EndpointAddress{{IP: address.String()}},
-		Ports:     []corev1.EndpointPort{{Name: "https", Port: port, Protocol: corev1.ProtocolTCP}},
+		Ports: []corev1.EndpointPort{{Name: "https", Port: port, Protocol: corev1.ProtocolTCP}},
 	})
 	slice := &discoveryv1.EndpointSlice{
 		ObjectMeta:  named(map[string]string{discoveryv1.LabelServiceName: apiName}),
 		AddressType: discoveryv1.AddressTypeIPv4,
-		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{address.String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}},
 		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: &port, Protocol: new(corev1.ProtocolTCP)}},
+	}
+	for _, e := range slices.SortedFunc(slices.Values(append([]netip.AddrPort{c.Endpoint}, c.OtherEndpoints...)), netip.AddrPort.Compare) {
+		if ip := e.Addr(); e.Port() == c.Endpoint.Port() && ip.Is6() == address.Is6() && ip.IsGlobalUnicast() {
+			legacy.Subsets[0].Addresses = append(legacy.Subsets[0].Addresses, corev1.EndpointAddress{IP: ip.String()})
+			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{ip.String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}})
+		}
 	}
 	if address.Is6() {
 		slice.AddressType = discoveryv1.AddressTypeIPv6
@@ -187,6 +194,9 @@ func restampLeases(ctx context.Context, c client.Client) error {
 			lease.Spec.RenewTime = new(metav1.NowMicro())
 			return true
 		})
+		if apierrors.IsServiceUnavailable(err) { // a full disk must not keep the server from starting
+			return nil
+		}
 		return client.IgnoreNotFound(err)
 	})
 }

@@ -17,6 +17,8 @@ import (
 
 	"github.com/proa-project/proa/internal/api/admission"
 	"github.com/proa-project/proa/internal/apiserver/auditlog"
+	"github.com/proa-project/proa/internal/cluster/backup"
+	"github.com/proa-project/proa/internal/cluster/state"
 	"github.com/proa-project/proa/internal/manifest"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/node"
@@ -39,6 +41,8 @@ type Config struct {
 	TokenIssuer      string            `json:"tokenIssuer"`
 	Audit            auditlog.Settings `json:"audit"`
 	Network          network.Settings  `json:"network"`
+	Etcd             state.Etcd        `json:"etcd"`
+	Backup           backup.Schedule   `json:"backup"`
 
 	// These are for a node.
 	Node       Node             `json:"node"`
@@ -105,6 +109,7 @@ func (c *Config) resolvePaths(dir string) {
 	}
 	resolve(&c.DataDir, &c.Kubeconfig, &c.Node.CNI.ConfDir, &c.Authentication, &c.Audit.Policy, &c.Audit.Log, &c.Node.StaticPods, &c.Node.ResolvConf)
 	resolve(&c.Node.API.Certificate, &c.Node.API.Key)
+	resolve(&c.Etcd.CAFile, &c.Etcd.CertFile, &c.Etcd.KeyFile, &c.Backup.Dir)
 	for i := range c.Node.CNI.BinDirs {
 		resolve(&c.Node.CNI.BinDirs[i])
 	}
@@ -138,6 +143,10 @@ func (c *Config) complete() error {
 	}
 	if issuer, err := url.Parse(c.TokenIssuer); c.TokenIssuer != "" && (err != nil || issuer.Scheme != "https" || issuer.Host == "" || issuer.RawQuery+issuer.Fragment != "") {
 		refuse("tokenIssuer", "must be an https URL, with no query or fragment")
+	}
+	errs = append(errs, c.Etcd.Check(), c.Backup.Check())
+	if c.Backup.Dir == "" {
+		c.Backup.Dir = filepath.Join(c.DataDir, "backups")
 	}
 	dir, err := os.Getwd()
 	c.resolvePaths(dir)

@@ -33,13 +33,24 @@ func NodeFlags(set *pflag.FlagSet) *Flags {
 	return f
 }
 
-// ServerFlags adds the flags of `up`.
-func ServerFlags(set *pflag.FlagSet) *Flags {
+// JoinFlags adds the flags of `join`, which with --server takes some of a server's.
+func JoinFlags(set *pflag.FlagSet) *Flags {
 	f := NodeFlags(set)
 	bind(f, set.StringVarP, "listen", "", "serve the API at this `host:port`", func(c *Config) *string { return &c.Listen })
 	bind(f, set.StringVarP, "kubeconfig", "", "write the administrator's credentials to this `file` (default: admin.conf in the data folder)",
 		func(c *Config) *string { return &c.Kubeconfig })
 	bind(f, set.BoolVarP, "no-node", "", "run the control plane alone, which needs no root", func(c *Config) *bool { return &c.NoNode })
+	return f
+}
+
+// ServerFlags adds the flags of `up`.
+func ServerFlags(set *pflag.FlagSet) *Flags {
+	f := JoinFlags(set)
+	bind(f, set.StringSliceVarP, "etcd", "", "keep the cluster in the etcd at these `URLs`, or in an \"embedded\" one, so that more servers can join",
+		func(c *Config) *[]string { return &c.Etcd.Endpoints })
+	bind(f, set.StringVarP, "etcd-ca", "", "trust the etcd that this CA `file` vouches for", func(c *Config) *string { return &c.Etcd.CAFile })
+	bind(f, set.StringVarP, "etcd-cert", "", "show etcd the certificate in this `file`", func(c *Config) *string { return &c.Etcd.CertFile })
+	bind(f, set.StringVarP, "etcd-key", "", "the `file` with that certificate's key", func(c *Config) *string { return &c.Etcd.KeyFile })
 	bind(f, set.StringArrayVarP, "filename", "f", "apply the manifests in this file or folder (`path`); may be repeated",
 		func(c *Config) *[]string { return &c.Manifests })
 	bind(f, list(set, netip.ParsePrefix), "pod-range", "", "give pods addresses from this `CIDR`, or one of each family",

@@ -65,9 +65,10 @@ func call(ctx context.Context, transport http.RoundTripper, method string, to *u
 // request finds it half through its life. A timer would stop while the machine sleeps.
 type credentials struct {
 	*identity
-	server *url.URL
-	node   string
-	log    *slog.Logger
+	server  *url.URL
+	servers *servers
+	node    string
+	log     *slog.Logger
 
 	mu        sync.Mutex
 	current   *tls.Certificate
@@ -88,7 +89,7 @@ func (c *credentials) apply(ctx context.Context, token string) (network.Settings
 		return network.Settings{}, err
 	}
 	body, _ := json.Marshal(application{Request: csr, Token: token}) // bytes and text cannot fail
-	anonymous := newTransport(c.tlsConfig(), false)
+	anonymous := c.servers.route(newTransport(c.tlsConfig(), false))
 	defer anonymous.CloseIdleConnections()
 	answer, err := call(ctx, anonymous, http.MethodPost, c.server.JoinPath(joinPath), body)
 	var granted grant
@@ -102,7 +103,7 @@ func (c *credentials) apply(ctx context.Context, token string) (network.Settings
 	defer c.mu.Unlock()
 	c.closeIdle()
 	c.current = &tls.Certificate{Certificate: [][]byte{granted.Certificate}, PrivateKey: c.key}
-	c.transport = newTransport(c.tlsConfig(*c.current), true)
+	c.transport = c.servers.route(newTransport(c.tlsConfig(*c.current), true))
 	c.renewAt = time.Now().Round(0).Add(certificateLife / 2)
 	return granted.Network, nil
 }
@@ -134,10 +135,13 @@ func (c *credentials) fresh(ctx context.Context) (*tls.Certificate, *http.Transp
 func (c *credentials) RoundTrip(request *http.Request) (*http.Response, error) {
 	certificate, transport := c.fresh(request.Context())
 	if request.Header.Get("Upgrade") != "" {
-		transport = newTransport(c.tlsConfig(*certificate), false)
+		transport = c.servers.route(newTransport(c.tlsConfig(*certificate), false))
 		transport.DisableKeepAlives = true
 	}
 	response, err := transport.RoundTrip(request)
+	if err == nil && response.StatusCode == http.StatusServiceUnavailable || errors.Is(request.Context().Err(), context.DeadlineExceeded) {
+		c.servers.moveOn()
+	}
 	if err == nil && response.StatusCode == http.StatusUnauthorized { // the server's clock disagrees with ours
 		c.mu.Lock()
 		if soon := time.Now().Round(0).Add(time.Second); certificate == c.current && time.Until(c.renewAt) > time.Minute {

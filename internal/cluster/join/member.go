@@ -37,11 +37,10 @@ type Member struct {
 	connected   chan struct{}
 }
 
-// Join waits for a server that is out of reach, and fails if one refuses.
-func Join(ctx context.Context, config Config) (*Member, error) {
-	server, err := url.Parse(config.Server)
+func parseServer(address string) (*url.URL, error) {
+	server, err := url.Parse(address)
 	if err != nil || server.Scheme != "https" || server.Hostname() == "" {
-		return nil, fmt.Errorf("%q is not a server's URL, such as https://192.0.2.1:6443", config.Server)
+		return nil, fmt.Errorf("%q is not a server's URL, such as https://192.0.2.1:6443", address)
 	}
 	if server.Port() == "" {
 		server.Host = net.JoinHostPort(server.Hostname(), "6443")
@@ -49,7 +48,17 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 	if server.Path == "" {
 		server.Path = "/"
 	}
+	return server, nil
+}
+
+// Join waits for a server that is out of reach, and fails if one refuses.
+func Join(ctx context.Context, config Config) (*Member, error) {
+	server, err := parseServer(config.Server)
+	if err != nil {
+		return nil, err
+	}
 	m := &Member{credentials: &credentials{server: server, node: config.Node, log: config.Log}, connected: make(chan struct{})}
+	m.credentials.servers = loadServers(filepath.Join(config.DataDir, serversFile), server.Host, config.Log)
 	if err := m.enrol(ctx, config); err != nil {
 		return nil, fmt.Errorf("join the cluster: %w", err)
 	}
@@ -126,6 +135,9 @@ func (m *Member) Serve(ctx context.Context, api http.Handler) error {
 		defer c.mu.Unlock()
 		c.closeIdle()
 	}()
+	if err := c.servers.follow(ctx, m.NetworkClient); err != nil && ctx.Err() == nil {
+		return err
+	}
 	for first := true; ; first = false {
 		var t *tunnel.Tunnel
 		err := persist(ctx, c.log, func() (err error) {

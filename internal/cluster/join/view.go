@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -80,7 +81,11 @@ func serveView(w http.ResponseWriter, r *http.Request, api client.Client) {
 	defer stop()
 	out := newEventWriter(w, stop)
 	defer out.close()
-	err := api.Watch(ctx, resource, object.Query{}, func(before, after object.Object) {
+	var q object.Query
+	if name, only := strings.CutPrefix(r.URL.Query().Get("fieldSelector"), "metadata.name="); only {
+		q.Name = name
+	}
+	err := api.Watch(ctx, resource, q, func(before, after object.Object) {
 		kind, latest := watch.Modified, after
 		if after == nil {
 			kind, latest = watch.Deleted, before

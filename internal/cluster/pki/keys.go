@@ -9,13 +9,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/moby/sys/atomicwriter"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/proa-project/proa/internal/store/seal"
 )
 
 const (
-	keysFile    = "keys.json"
+	// KeysFile is the name of the file in a data directory.
+	KeysFile    = "keys.json"
 	keysVersion = 1
 )
 
@@ -27,14 +31,17 @@ type Keys struct {
 	FrontProxyCA *Pair
 	// Token signs service account tokens.
 	Token *ecdsa.PrivateKey
+	// Secrets encrypts them at rest.
+	Secrets *seal.Ring
 }
 
-// savedKeys is the file's format. Each value is PEM.
+// savedKeys is the file's format. Each string is PEM.
 type savedKeys struct {
-	Version      int    `json:"version"`
-	CA           string `json:"ca"`
-	FrontProxyCA string `json:"frontProxyCA"`
-	Token        string `json:"token"`
+	Version      int      `json:"version"`
+	CA           string   `json:"ca"`
+	FrontProxyCA string   `json:"frontProxyCA"`
+	Token        string   `json:"token"`
+	Secrets      [][]byte `json:"secrets"`
 }
 
 // NewKeys returns those of a new cluster.
@@ -42,7 +49,8 @@ func NewKeys() (*Keys, error) {
 	ca, errCA := NewAuthority("proa")
 	frontProxy, errProxy := NewAuthority("proa front proxy")
 	token, errToken := NewKey()
-	return &Keys{ca, frontProxy, token}, errors.Join(errCA, errProxy, errToken)
+	ring, errRing := seal.NewRing(seal.NewKey())
+	return &Keys{ca, frontProxy, token, ring}, errors.Join(errCA, errProxy, errToken, errRing)
 }
 
 // LoadOrCreate returns the keys in a data directory, and makes them if there are none.
@@ -54,29 +62,54 @@ func LoadOrCreate(dir string) (*Keys, error) {
 	if keys, err = NewKeys(); err != nil {
 		return nil, err
 	}
-	both := func(p *Pair) string { return string(p.CertificatePEM()) + string(KeyPEM(p.Key)) }
-	data, err := json.Marshal(savedKeys{keysVersion, both(keys.CA), both(keys.FrontProxyCA), string(KeyPEM(keys.Token))})
-	if err != nil {
-		return nil, err
+	return keys, keys.Save(dir)
+}
+
+// Marshal returns what the keys' file holds.
+func (k *Keys) Marshal() []byte {
+	data, _ := json.Marshal(savedKeys{keysVersion, k.CA.PEM(), k.FrontProxyCA.PEM(), string(KeyPEM(k.Token)), k.Secrets.Keys()}) // text cannot fail
+	return data
+}
+
+// Save writes the keys to a data directory.
+func (k *Keys) Save(dir string) error { return WritePrivate(filepath.Join(dir, KeysFile), k.Marshal()) }
+
+// WritePrivate replaces a file with one that its owner alone can read, and that a power cut cannot undo.
+func WritePrivate(path string, data []byte) error {
+	if err := atomicwriter.WriteFile(path, data, 0o600); err != nil {
+		return err
 	}
-	return keys, atomicwriter.WriteFile(filepath.Join(dir, keysFile), data, 0o600)
+	return SyncDir(filepath.Dir(path))
+}
+
+// SyncDir makes the names in a folder durable.
+func SyncDir(path string) error {
+	if runtime.GOOS == "windows" { // which has no such call
+		return nil
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // Load returns the keys in a data directory, or an error that wraps fs.ErrNotExist.
 func Load(dir string) (*Keys, error) {
-	path := filepath.Join(dir, keysFile)
+	path := filepath.Join(dir, KeysFile)
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	keys, err := parseKeys(data)
+	keys, err := ParseKeys(data)
 	if err != nil {
 		return nil, fmt.Errorf("read the cluster's keys from %s: %w", path, err)
 	}
 	return keys, nil
 }
 
-func parseKeys(data []byte) (*Keys, error) {
+// ParseKeys reads the result of [Keys.Marshal].
+func ParseKeys(data []byte) (*Keys, error) {
 	var saved savedKeys
 	if err := json.Unmarshal(data, &saved); err != nil {
 		return nil, err
@@ -84,13 +117,18 @@ func parseKeys(data []byte) (*Keys, error) {
 	if saved.Version != keysVersion {
 		return nil, fmt.Errorf("it has format %d, and this program reads format %d", saved.Version, keysVersion)
 	}
-	ca, errCA := parsePair(saved.CA)
-	frontProxy, errProxy := parsePair(saved.FrontProxyCA)
+	ca, errCA := ParsePair(saved.CA)
+	frontProxy, errProxy := ParsePair(saved.FrontProxyCA)
 	token, errToken := parseKey(saved.Token)
-	return &Keys{ca, frontProxy, token}, errors.Join(errCA, errProxy, errToken)
+	ring, errRing := seal.NewRing(saved.Secrets...)
+	return &Keys{ca, frontProxy, token, ring}, errors.Join(errCA, errProxy, errToken, errRing)
 }
 
-func parsePair(text string) (*Pair, error) {
+// PEM encodes the certificate and then the key.
+func (p *Pair) PEM() string { return string(p.CertificatePEM()) + string(KeyPEM(p.Key)) }
+
+// ParsePair reads the result of [Pair.PEM].
+func ParsePair(text string) (*Pair, error) {
 	pair, err := tls.X509KeyPair([]byte(text), []byte(text))
 	if err != nil {
 		return nil, err

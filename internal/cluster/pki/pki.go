@@ -1,6 +1,7 @@
 // Package pki holds a cluster's keys, and issues its certificates.
 //
-// Only the two authorities and the token key are kept, in one file that its owner alone can read.
+// Only the two authorities and the keys for tokens and Secrets are kept, in one file that its owner
+// alone can read. The authorities are good at any date, so a cluster may be made under a wrong clock.
 // Every other certificate is issued when it is needed, so none can be found expired at start.
 package pki
 
@@ -19,7 +20,9 @@ import (
 )
 
 const (
-	authorityLife = 20 * 365 * 24 * time.Hour
+	// Timeless is the life of a certificate whose key is kept with its authority's, which an end
+	// would not protect.
+	Timeless time.Duration = -1
 	// Life is how long an issued certificate is good for.
 	Life = 365 * 24 * time.Hour
 	// clockSkew is how far behind ours a peer's clock may be.
@@ -47,7 +50,7 @@ func NewAuthority(name string) (*Pair, error) {
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 	}
-	certificate, err := (&Pair{template, key}).SignFor(template, key.Public(), authorityLife)
+	certificate, err := (&Pair{template, key}).SignFor(template, key.Public(), Timeless)
 	return &Pair{certificate, key}, err
 }
 
@@ -75,12 +78,15 @@ func Server(name string, hosts ...string) *x509.Certificate {
 }
 
 // Issue returns a certificate signed by p, with a new key.
-func (p *Pair) Issue(template *x509.Certificate) (*Pair, error) {
+func (p *Pair) Issue(template *x509.Certificate) (*Pair, error) { return p.IssueFor(template, Life) }
+
+// IssueFor is Issue for a certificate with a life of its own.
+func (p *Pair) IssueFor(template *x509.Certificate, life time.Duration) (*Pair, error) {
 	key, err := NewKey()
 	if err != nil {
 		return nil, err
 	}
-	certificate, err := p.Sign(template, key.Public())
+	certificate, err := p.SignFor(template, key.Public(), life)
 	return &Pair{certificate, key}, err
 }
 
@@ -93,6 +99,9 @@ func (p *Pair) Sign(template *x509.Certificate, key crypto.PublicKey) (*x509.Cer
 func (p *Pair) SignFor(template *x509.Certificate, key crypto.PublicKey, life time.Duration) (*x509.Certificate, error) {
 	dated := *template
 	dated.NotBefore, dated.NotAfter = time.Now().Add(-clockSkew), time.Now().Add(life)
+	if life == Timeless {
+		dated.NotBefore, dated.NotAfter = time.Unix(0, 0), time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC) // RFC 5280, 4.1.2.5
+	}
 	der, err := x509.CreateCertificate(rand.Reader, &dated, p.Certificate, key, p.Key)
 	if err != nil {
 		return nil, err
@@ -108,7 +117,7 @@ func (p *Pair) Renewing(template *x509.Certificate) func() (*tls.Certificate, er
 	return func() (*tls.Certificate, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if current == nil || time.Until(current.Leaf.NotAfter) < Life/2 || time.Now().Before(current.Leaf.NotBefore) {
+		if current == nil || Due(current.Leaf) {
 			issued, err := p.Issue(template)
 			if err != nil {
 				return nil, err
@@ -117,6 +126,11 @@ func (p *Pair) Renewing(template *x509.Certificate) func() (*tls.Certificate, er
 		}
 		return current, nil
 	}
+}
+
+// Due reports whether a certificate is half through its life, or the clock has gone back past its start.
+func Due(c *x509.Certificate) bool {
+	return time.Until(c.NotAfter) < Life/2 || time.Now().Before(c.NotBefore)
 }
 
 // TLS returns the pair as package tls wants it.

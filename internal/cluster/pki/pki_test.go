@@ -20,7 +20,7 @@ func TestKeysAreMadeOnceAndKeptPrivate(t *testing.T) {
 	if err != nil || !loaded.CA.Certificate.Equal(made.CA.Certificate) || !loaded.FrontProxyCA.Key.Equal(made.FrontProxyCA.Key) || !loaded.Token.Equal(made.Token) {
 		t.Errorf("other keys came back: %v", err)
 	}
-	if info, err := os.Stat(filepath.Join(dir, keysFile)); err != nil || info.Mode().Perm()&0o077 != 0 {
+	if info, err := os.Stat(filepath.Join(dir, KeysFile)); err != nil || info.Mode().Perm()&0o077 != 0 {
 		t.Errorf("got %v, %v", info, err)
 	}
 }
@@ -28,7 +28,7 @@ func TestKeysAreMadeOnceAndKeptPrivate(t *testing.T) {
 func TestUnreadableKeysAreRefusedAndLeftAlone(t *testing.T) {
 	for content, want := range map[string]string{`{"version":99}`: "format 99", `{"version":1,"ca":"x"}`: "PEM", "": "unexpected end"} {
 		dir := t.TempDir()
-		path := filepath.Join(dir, keysFile)
+		path := filepath.Join(dir, KeysFile)
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
