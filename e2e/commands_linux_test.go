@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -35,7 +36,7 @@ type script = testscript.TestScript
 func commands() map[string]func(*script, bool, []string) {
 	var p proa
 	all := map[string]func(*script, bool, []string){}
-	for name, run := range map[string]func(*script, []string){
+	plain := map[string]func(*script, []string){
 		"up":         p.up,                                                        // up FLAG...: start proa, and wait until it is ready
 		"down":       func(ts *script, _ []string) { p.end(ts, syscall.SIGTERM) }, // stop it
 		"crash":      p.crash,                                                     // crash FILE: kill -9 amid writes, and list those acknowledged
@@ -44,7 +45,9 @@ func commands() map[string]func(*script, bool, []string) {
 		"footprint":  saveFootprint,                                               // footprint FILE: note what is on the machine
 		"restored":   restored,                                                    // restored FILE: until the machine is like that again
 		"registry":   serveRegistry,                                               // serve tool:1 at 127.0.0.1:5000
-	} {
+	}
+	maps.Copy(plain, nodeCommands(&p))
+	for name, run := range plain {
 		all[name] = func(ts *script, negated bool, args []string) {
 			if negated {
 				ts.Fatalf("%s cannot be negated", name)
