@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/proxy"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/util/flushwriter"
+	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 
 	"github.com/proa-project/proa/internal/kinds"
@@ -177,7 +179,8 @@ func (x *exchange) upgrade(route string, container *string, query url.Values) er
 	if pod.Spec.NodeName == "" {
 		return apierrors.NewBadRequest(fmt.Sprintf("pod %s does not have a host assigned", pod.Name))
 	}
-	proxy.NewUpgradeAwareHandler(target, x.toNodes, false, true, x).ServeHTTP(x, x.r)
+	hushed := klog.NewContext(x.r.Context(), klog.Logger{}) // the library logs the end of a stream as an error
+	proxy.NewUpgradeAwareHandler(target, x.toNodes, false, true, x).ServeHTTP(x, x.r.WithContext(hushed))
 	return nil
 }
 
@@ -291,7 +294,8 @@ func (x *exchange) log() error {
 		return apierrors.NewGenericServerResponse(response.StatusCode, "", corev1.Resource("pods/log"), pod.Name, message, 0, true)
 	}
 	if wsstream.IsWebSocketRequest(x.r) {
-		_ = wsstream.NewReader(response.Body, true, wsstream.NewDefaultReaderProtocols()).Copy(x, x.r) // the socket is closed either way
+		// The library drops the bytes that come with an io.EOF, and a buffer returns the two apart.
+		_ = wsstream.NewReader(bufio.NewReader(response.Body), true, wsstream.NewDefaultReaderProtocols()).Copy(x, x.r) // the socket is closed either way
 		return nil
 	}
 	x.begin(http.StatusOK, "text/plain")
