@@ -77,10 +77,15 @@ func (r *Runtime) launch(ctx context.Context, id, parent string, h *handler, tas
 	return progress, err
 }
 
+// plain reports whether we know all that a bundle's OCI runtime does once it has started it: nothing
+// with its root folder, and in "delete" nothing that we cannot do without a process.
+func (r *Runtime) plain(id string, h *handler) bool {
+	return (h.name() == "crun" || h.name() == "runc") && !exists(filepath.Join(r.bundle(id), hooksFile))
+}
+
 // dismantle kills what is left of a bundle, and removes its cgroup, its mounts and the bundle.
 func (r *Runtime) dismantle(ctx context.Context, id, parent string, h *handler) error {
-	// Of crun and runc we know all that "delete" would do, which spares a process.
-	if h != nil && (h.name() != "crun" && h.name() != "runc" && exists(r.bundle(id)) || exists(filepath.Join(r.bundle(id), hooksFile))) {
+	if h != nil && !r.plain(id, h) && exists(r.bundle(id)) {
 		_ = h.delete(ctx, id)
 	}
 	if err := r.cgroup(parent, id).Destroy(ctx, r.supervisor.Pid()); err != nil {

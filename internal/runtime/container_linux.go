@@ -170,6 +170,14 @@ func (r *Runtime) StartContainer(ctx context.Context, id string) error {
 		progress.Fail(time.Now().UnixNano(), err)
 	}
 	r.advance(c, progress)
+	if err == nil && r.plain(c.id, c.handler) {
+		// The container has its own copy, and ours would slow the start of every other: see pins.
+		r.spawn(func() {
+			c.busy.Lock()
+			defer c.busy.Unlock()
+			_ = mounts.Detach(r.rootfs(c.id)) // it may have been dismantled
+		})
+	}
 	return err
 }
 

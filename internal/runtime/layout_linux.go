@@ -41,6 +41,8 @@ func (l layout) sandboxDir(id string) string    { return filepath.Join(l.run, sa
 func (l layout) containerDir(id string) string  { return filepath.Join(l.data, containersName, id) }
 func (l layout) bundle(id string) string        { return supervisor.Bundle(l.run, id) }
 
+func (l layout) rootfs(id string) string { return filepath.Join(l.bundle(id), "rootfs") }
+
 // ErrRunning is returned while another process is this machine's node.
 var ErrRunning = errors.New("proa is already running a node on this machine")
 

@@ -64,7 +64,7 @@ func (s *sandbox) makeNamespaces() error {
 			if err := unix.Unshare(flags); err != nil {
 				return fmt.Errorf("make the pod's namespaces: %w", err)
 			}
-			return errors.Join(pin("/proc/thread-self", s.dir, files...), s.furnish(1<<31-1))
+			return errors.Join(s.furnish(1<<31-1), s.pins.add("/proc/thread-self", s.id, "", files...))
 		})
 	}
 	// Only a process with one thread can make a user namespace, which must own the others.
@@ -80,25 +80,19 @@ func (s *sandbox) makeNamespaces() error {
 			return fmt.Errorf("make the pod's user namespace: %w", err)
 		}
 		defer func() { _, _ = child.Process.Kill(), child.Wait() }()
-		if err := errors.Join(pin(fmt.Sprint("/proc/", child.Process.Pid), s.dir, append(files, "user")...), s.join()); err != nil {
+		if err := errors.Join(s.pin(child.Process.Pid, "", append(files, "user")...), s.join()); err != nil {
 			return err
 		}
 		return s.furnish(-1)
 	})
 }
 
-// pin keeps a process's namespaces in dir.
-func pin(process, dir string, files ...string) error {
-	for _, name := range files {
-		if err := os.WriteFile(filepath.Join(dir, name), nil, 0o400); err != nil {
-			return err
-		}
-		if err := unix.Mount(filepath.Join(process, "ns", name), filepath.Join(dir, name), "", unix.MS_BIND, ""); err != nil {
-			return fmt.Errorf("pin the pod's %s namespace: %w", name, err)
-		}
-	}
-	return nil
+// pin keeps namespaces of a process.
+func (s *sandbox) pin(pid int, suffix string, names ...string) error {
+	return osthread.Do(func() error { return s.pins.add(fmt.Sprint("/proc/", pid), s.id, suffix, names...) })
 }
+
+func (s *sandbox) pinned(name string) string { return s.pins.path(s.id, name) }
 
 // furnish sets the hostname, and lets any user open low ports, and groups up to lastGroup ping.
 func (s *sandbox) furnish(lastGroup int) error {
@@ -119,7 +113,7 @@ func (s *sandbox) furnish(lastGroup int) error {
 // join moves the calling thread, inside osthread.Do, into the pod's namespaces.
 func (s *sandbox) join() error {
 	for _, ns := range s.namespaces() {
-		pinned, err := os.Open(s.file(ns.file))
+		pinned, err := os.Open(s.pinned(ns.file))
 		if err != nil {
 			return err
 		}

@@ -57,7 +57,7 @@ func (r *Runtime) mountLayers(c *container, target string, layers []string, leas
 	base := r.images.LayersDir()
 	if c.sandbox.users() != nil {
 		mapped := target + "-layers"
-		if err := (staging{userNamespace: c.sandbox.file("user")}).mount(base, mapped); err != nil {
+		if err := (staging{userNamespace: c.sandbox.pinned("user")}).mount(base, mapped); err != nil {
 			return err
 		}
 		defer func() { _ = unix.Unmount(mapped, unix.MNT_DETACH) }() // the overlay keeps its own

@@ -3,7 +3,6 @@ package runtime
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -25,8 +24,15 @@ func (r *Runtime) startInit(ctx context.Context, s *sandbox, h *handler) error {
 	}
 	bundle := r.bundle(s.id)
 	uid, gid := s.root()
-	if err := errors.Join(s.makePrivateDir(bundle), makeDir(filepath.Join(bundle, "rootfs"), 0o755, uid, gid)); err != nil {
+	if err := errors.Join(s.makePrivateDir(bundle), makeDir(r.rootfs(s.id), 0o755, uid, gid)); err != nil {
 		return err
+	}
+	if s.users() != nil { // the pod's root may not be able to reach it
+		staged := filepath.Join(bundle, "program")
+		if err := (staging{}).mount(program, staged); err != nil {
+			return err
+		}
+		program = staged
 	}
 	spec := r.baseSpec(s, s.id)
 	spec.Root.Readonly = true
@@ -54,7 +60,7 @@ func (r *Runtime) startInit(ctx context.Context, s *sandbox, h *handler) error {
 	if err != nil {
 		return err
 	}
-	return pin(fmt.Sprint("/proc/", progress.Process.Pid), s.dir, "pid")
+	return s.pin(progress.Process.Pid, "", "pid")
 }
 
 // refreshInit marks a sandbox whose first process has ended, as no container can join it any more.

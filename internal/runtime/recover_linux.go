@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -70,7 +71,8 @@ func (r *Runtime) recoverSandbox(id string) error {
 		return mounts.RemoveAll(r.sandboxRecord(id))
 	}
 	s := r.newSandbox(record)
-	if load(s.file(readyFile), &s.Status.Network) == nil {
+	lost := slices.ContainsFunc(s.namespaces(), func(ns namespace) bool { return !isNamespace(s.pinned(ns.file)) })
+	if !lost && load(s.file(readyFile), &s.Status.Network) == nil {
 		s.Status.State = runtimeapi.PodSandboxState_SANDBOX_READY
 	}
 	r.sandboxes[id], r.names[s.name] = s, id

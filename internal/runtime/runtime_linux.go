@@ -52,6 +52,7 @@ type Runtime struct {
 	host       *host
 	handlers   map[string]*handler
 	cgroups    *cgroup.Root
+	pins       *pins
 	images     *image.Store
 	supervisor *supervisor.Client
 	events     broadcaster
@@ -102,6 +103,9 @@ func Open(ctx context.Context, config Config) (_ *Runtime, err error) {
 	if r.images, err = OpenImages(config.DataDir, image.Options{Registries: config.Registries, Dial: image.RelayedDial(), Log: r.log}); err != nil {
 		return nil, err
 	}
+	if r.pins, err = openPins(r.layout); err != nil {
+		return nil, errors.Join(err, r.images.Close())
+	}
 	r.supervisor = supervisor.NewClient(r.run)
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	r.life = life
@@ -110,6 +114,7 @@ func Open(ctx context.Context, config Config) (_ *Runtime, err error) {
 		end()
 		r.mu.Unlock()
 		r.background.Wait()
+		r.pins.close()
 		return errors.Join(r.images.Close(), lock.Close())
 	})
 	if err := r.recover(); err != nil {

@@ -30,6 +30,7 @@ type sandboxRecord struct {
 type sandbox struct {
 	sandboxRecord
 	id, name, dir string
+	pins          *pins
 	options       *runtimeapi.NamespaceOption
 	// busy is shared by what adds to the sandbox, and held alone by what ends it.
 	busy       sync.RWMutex
@@ -39,7 +40,7 @@ type sandbox struct {
 func (r *Runtime) newSandbox(record sandboxRecord) *sandbox {
 	id, about := record.Status.Id, record.Status.Metadata
 	return &sandbox{
-		sandboxRecord: record, id: id, dir: r.sandboxDir(id), containers: map[string]*container{},
+		sandboxRecord: record, id: id, dir: r.sandboxDir(id), pins: r.pins, containers: map[string]*container{},
 		name:    fmt.Sprintf("%s_%s_%s_%d", about.GetName(), about.GetNamespace(), about.GetUid(), about.GetAttempt()),
 		options: record.Status.GetLinux().GetNamespaces().GetOptions(),
 	}
@@ -138,7 +139,7 @@ func (r *Runtime) setUp(ctx context.Context, s *sandbox, config *runtimeapi.PodS
 		return err
 	}
 	if !s.hostNetwork() {
-		addresses, err := r.network.Attach(ctx, s.id, s.file("net"), config)
+		addresses, err := r.network.Attach(ctx, s.id, s.pinned("net"), config)
 		if err != nil {
 			return fmt.Errorf("set up the pod's network: %w", err)
 		}

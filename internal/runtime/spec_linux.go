@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,14 +24,14 @@ func (r *Runtime) baseSpec(s *sandbox, id string) *specs.Spec {
 		Resources: &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Access: "rwm"}}},
 	}
 	if users := s.users(); users != nil {
-		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.UserNamespace, Path: s.file("user")})
+		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.UserNamespace, Path: s.pinned("user")})
 		linux.UIDMappings, linux.GIDMappings = idMappings(users.Uids), idMappings(users.Gids)
 	}
 	for _, ns := range s.namespaces() {
-		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: ns.kind, Path: s.file(ns.file)})
+		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: ns.kind, Path: s.pinned(ns.file)})
 	}
 	// The crun of Debian 12 refuses any later version.
-	return &specs.Spec{Version: "1.0.2", Root: &specs.Root{Path: filepath.Join(r.bundle(id), "rootfs")}, Linux: linux}
+	return &specs.Spec{Version: "1.0.2", Root: &specs.Root{Path: r.rootfs(id)}, Linux: linux}
 }
 
 func idMappings(in []*runtimeapi.IDMapping) (out []specs.LinuxIDMapping) {
@@ -62,7 +61,7 @@ func (r *Runtime) containerSpec(c *container, config *runtimeapi.ContainerConfig
 	if r.cgroups.Namespaced() && !security.GetPrivileged() {
 		spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
 	}
-	if err := errors.Join(r.addProcessNamespace(spec, s, security.GetNamespaceOptions()), r.host.confine(spec, security, s.id)); err != nil {
+	if err := errors.Join(r.addProcessNamespace(spec, c, security.GetNamespaceOptions()), r.host.confine(spec, security, s.id)); err != nil {
 		return nil, err
 	}
 	if err := r.mountRoot(c, spec.Root.Path, layers, spec.Linux.MountLabel); err != nil {
@@ -123,8 +122,8 @@ func environment(hostname string, config *runtimeapi.ContainerConfig, img image.
 	return env
 }
 
-func (r *Runtime) addProcessNamespace(spec *specs.Spec, s *sandbox, options *runtimeapi.NamespaceOption) error {
-	ns := specs.LinuxNamespace{Type: specs.PIDNamespace}
+func (r *Runtime) addProcessNamespace(spec *specs.Spec, c *container, options *runtimeapi.NamespaceOption) error {
+	s, ns := c.sandbox, specs.LinuxNamespace{Type: specs.PIDNamespace}
 	switch mode := options.GetPid(); {
 	case mode == runtimeapi.NamespaceMode_TARGET:
 		target, err := r.running(options.TargetId)
@@ -133,15 +132,15 @@ func (r *Runtime) addProcessNamespace(spec *specs.Spec, s *sandbox, options *run
 		}
 		_, process := r.status(target)
 		// Pinned, as the PID may be another's by the time that the container starts.
-		ns.Path = filepath.Join(filepath.Dir(spec.Root.Path), "pid")
-		if err := errors.Join(pin(fmt.Sprint("/proc/", process.Pid), filepath.Dir(ns.Path), "pid"), process.Signal(0)); err != nil {
+		ns.Path = s.pinned("pid-" + c.id)
+		if err := errors.Join(s.pin(process.Pid, "-"+c.id, "pid"), process.Signal(0)); err != nil {
 			return err
 		}
 	case mode == runtimeapi.NamespaceMode_CONTAINER:
 	case mode == runtimeapi.NamespaceMode_NODE || s.options.GetPid() == runtimeapi.NamespaceMode_NODE:
 		return nil
 	case s.sharesPID():
-		ns.Path = s.file("pid")
+		ns.Path = s.pinned("pid")
 	}
 	spec.Linux.Namespaces = append(spec.Linux.Namespaces, ns)
 	return nil

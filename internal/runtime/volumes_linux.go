@@ -123,7 +123,7 @@ func (r *Runtime) volume(spec *specs.Spec, c *container, m *runtimeapi.Mount, in
 		if !slices.Equal(idMappings(m.UidMappings), spec.Linux.UIDMappings) || !slices.Equal(idMappings(m.GidMappings), spec.Linux.GIDMappings) {
 			return specs.Mount{}, errors.New("its ID mappings are not those of the pod's user namespace")
 		}
-		stage.userNamespace = c.sandbox.file("user")
+		stage.userNamespace = c.sandbox.pinned("user")
 	}
 	if stage.readOnly || stage.userNamespace != "" {
 		staged := filepath.Join(r.bundle(c.id), "volume"+strconv.Itoa(index))

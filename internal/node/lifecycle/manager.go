@@ -38,8 +38,10 @@ import (
 )
 
 const (
-	// Hold is how long a pod's status waits for a start in progress.
-	Hold = 500 * time.Millisecond
+	// Hold is how long a pod's status waits for a start that only the node is busy with, and
+	// briefHold for one that waits for a volume, a registry or a hook.
+	Hold      = 3 * time.Second
+	briefHold = 500 * time.Millisecond
 	// Linger is how long a deleted pod can still be read. Clients expect to see it terminating.
 	Linger = 500 * time.Millisecond
 
@@ -96,10 +98,11 @@ type Config struct {
 // Manager runs the pods of one node.
 type Manager struct {
 	Config
-	sources *source.Hub
-	ledger  ledger
-	userIDs userIDs
-	ctx     context.Context // that of Run
+	sources                      *source.Hub
+	ledger                       ledger
+	sandboxTurns, containerTurns turns
+	userIDs                      userIDs
+	ctx                          context.Context // that of Run
 
 	mu      sync.Mutex
 	workers map[types.UID]*worker
@@ -113,7 +116,10 @@ type Manager struct {
 
 // New returns a manager that has no pods until it is run.
 func New(config Config) *Manager {
-	return &Manager{Config: config, sources: source.NewHub(config.Client), workers: map[types.UID]*worker{}}
+	return &Manager{
+		Config: config, sources: source.NewHub(config.Client), workers: map[types.UID]*worker{},
+		sandboxTurns: newTurns(), containerTurns: newTurns(),
+	}
 }
 
 // Run follows the node's pods until ctx ends, and leaves their containers running. static is the

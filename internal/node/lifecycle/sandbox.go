@@ -79,7 +79,7 @@ func (w *worker) replaceSandbox() {
 		w.event(pod, "", corev1.EventTypeNormal, "SandboxChanged", "Pod sandbox changed, it will be killed and re-created.")
 	}
 	if w.sandbox.busy = true; w.sandbox.delay == 0 {
-		w.hold()
+		w.hold(Hold)
 	}
 	clean := w.sandbox.id == "" && w.sandbox.delay == 0
 	w.task(func() func() {
@@ -140,6 +140,7 @@ func (w *worker) runSandbox(pod *corev1.Pod, attempt uint32, clean bool) (string
 	for _, warning := range warnings {
 		w.event(pod, "", corev1.EventTypeWarning, "DNSConfigForming", "%s", warning)
 	}
+	defer w.sandboxTurns.take()()
 	// The pod's folder comes first: it is what tells a later process that there is anything to remove.
 	if err := errors.Join(os.MkdirAll(w.Volumes.PodDir(w.uid), 0o750), os.MkdirAll(w.logDir, 0o755)); err != nil {
 		return "", err

@@ -62,7 +62,7 @@ func (w *worker) start(c *container) {
 		}
 	}
 	w.starting, c.busy = true, true
-	w.hold()
+	w.hold(Hold)
 	w.task(func() func() {
 		refused := l.run()
 		return func() { w.launched(c, l, refused) }
@@ -107,6 +107,9 @@ func (w *worker) backOffPull(c *container) {
 // message is an error's text without the wrapping of the runtime's protocol.
 func message(err error) string { return grpcstatus.Convert(err).Message() }
 
+// slow says that the start now waits for something else than the node.
+func (l *launch) slow() { l.w.post(func() { l.w.hold(briefHold) }) }
+
 func (l *launch) event(eventType, reason, format string, args ...any) {
 	l.w.event(l.pod, l.fieldPath, eventType, reason, format, args...)
 }
@@ -131,12 +134,15 @@ func (l *launch) run() *refusal {
 	if err != nil {
 		return l.refuse(reasonConfigError, err)
 	}
+	endTurn := w.containerTurns.take()
+	defer endTurn()
 	id, err := w.Runtime.CreateContainer(w.ctx, l.sandbox.id, config, l.sandboxConfig)
 	if err != nil {
 		return l.refuse("CreateContainerError", err)
 	}
 	l.event(corev1.EventTypeNormal, "Created", "Container created")
 	startErr := w.Runtime.StartContainer(w.ctx, id)
+	endTurn()
 	answer, err := w.Runtime.ContainerStatus(w.ctx, id, false)
 	if err != nil || answer.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_CREATED {
 		return l.refuse("RunContainerError", errors.Join(startErr, err, w.Runtime.RemoveContainer(w.ctx, id)))
@@ -153,6 +159,7 @@ func (l *launch) run() *refusal {
 		w.Log.Warn("cannot link a container's log", "error", err)
 	}
 	if l.spec.Lifecycle != nil && l.spec.Lifecycle.PostStart != nil {
+		l.slow()
 		if err := w.target(l.spec, id, l.sandbox.ips).Hook(w.starts, l.spec.Lifecycle.PostStart); err != nil && w.starts.Err() == nil {
 			// The event has no details, as a hook's output may hold secrets.
 			l.event(corev1.EventTypeWarning, "FailedPostStartHook", "PostStartHook failed")
@@ -211,7 +218,7 @@ func (l *launch) configure() (*runtimeapi.ContainerConfig, error) {
 }
 
 func (l *launch) image(name string, policy corev1.PullPolicy) (*runtimeapi.Image, error) {
-	request := pull.Request{Image: name, Policy: policy, Sandbox: l.sandboxConfig, Event: l.event}
+	request := pull.Request{Image: name, Policy: policy, Sandbox: l.sandboxConfig, Event: l.event, Pulling: l.slow}
 	for _, ref := range l.pod.Spec.ImagePullSecrets {
 		if ref.Name == "" {
 			continue

@@ -38,11 +38,11 @@ func (w *worker) publish() {
 	})
 
 	if w.ending == nil && (w.starting || w.sandbox.busy || w.volumes.busy && !w.volumes.Complete) {
-		if !w.reached(w.holdUntil) {
+		if !w.reached(w.heldSince.Add(w.heldFor)) {
 			return
 		}
 	} else {
-		w.holdUntil = time.Time{}
+		w.heldSince = time.Time{}
 	}
 	if w.object == nil {
 		w.createMirror()

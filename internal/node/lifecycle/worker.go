@@ -49,7 +49,8 @@ type worker struct {
 	initDone      int
 	restartingAll bool
 	starting      bool
-	holdUntil     time.Time
+	heldSince     time.Time
+	heldFor       time.Duration
 	resizing      resizing
 	ending        *ending
 	writing       step
@@ -206,7 +207,7 @@ func (w *worker) setUpVolumes() {
 	v.busy, v.stale = true, false
 	pod, set, first := w.pod, v.set, !v.Complete
 	if first && v.delay == 0 {
-		w.hold()
+		w.hold(briefHold)
 	}
 	w.task(func() func() {
 		result := set.SetUp(w.starts, pod)
@@ -233,11 +234,14 @@ func (w *worker) setUpVolumes() {
 	})
 }
 
-// hold keeps back the status for a start that has just begun, unless it already waits for one.
-func (w *worker) hold() {
-	if w.holdUntil.IsZero() {
-		w.holdUntil = time.Now().Add(Hold)
+// hold keeps back the status until at most longest after the start in progress began.
+func (w *worker) hold(longest time.Duration) {
+	if w.heldSince.IsZero() {
+		w.heldSince = time.Now()
+	} else if time.Since(w.heldSince) >= w.heldFor {
+		return
 	}
+	w.heldFor = longest
 }
 
 // warn records a failure to start something, unless the pod's end is what caused it.

@@ -59,6 +59,8 @@ type Request struct {
 	Sandbox *runtimeapi.PodSandboxConfig
 	Secrets []*corev1.Secret
 	Event   func(eventType, reason, format string, args ...any)
+	// Pulling is called before a registry is asked.
+	Pulling func()
 }
 
 // Ensure returns the image. Its errors are of type [*Error].
@@ -90,6 +92,7 @@ func (p *Puller) Ensure(ctx context.Context, r Request) (*runtimeapi.Image, erro
 		return nil, fail(ReasonNever, ReasonNever, fmt.Errorf("Container image %q is not present with pull policy of Never", r.Image))
 	}
 	r.Event(corev1.EventTypeNormal, "Pulling", "Pulling image %q", r.Image)
+	r.Pulling()
 	began := time.Now()
 	image, err := p.pull(ctx, spec, parsed.Name(), r)
 	if err != nil {

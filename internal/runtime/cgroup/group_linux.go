@@ -108,6 +108,17 @@ func (g Group) Exists() bool { return cgroups.PathExists(g.dir("devices")) }
 
 // Create makes the cgroup and its parents.
 func (g Group) Create() error {
+	// Beneath our root, a v1 cgroup inherits all that the library would read and copy.
+	made := !g.unified && strings.Contains(g.dir("devices"), "/"+podsName+"/")
+	for _, dir := range g.dirs {
+		if made {
+			err := unix.Mkdir(dir, 0o755)
+			made = err == nil || errors.Is(err, unix.EEXIST)
+		}
+	}
+	if made {
+		return nil
+	}
 	if err := g.manager().Apply(-1); err != nil {
 		return fmt.Errorf("create cgroup: %w", err)
 	}

@@ -24,6 +24,13 @@ func RemoveAll(path string) error {
 	return remove(parent, filepath.Base(path))
 }
 
+// Detach unmounts what is mounted at path, with all beneath it.
+func Detach(path string) error {
+	// Otherwise detaching a recursive bind would unmount the originals of its submounts.
+	_ = unix.Mount("", path, "", unix.MS_SLAVE|unix.MS_REC, "")
+	return unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+}
+
 // RemoveIfEmpty removes dir, unless it is missing, holds something or is a mount point.
 func RemoveIfEmpty(dir string) error {
 	switch err := unix.Rmdir(dir); err {
@@ -65,10 +72,7 @@ func remove(parent *os.File, name string) error {
 		case err == nil || err == unix.ENOENT:
 			return nil
 		case err == unix.EBUSY:
-			target := "/proc/self/fd/" + strconv.Itoa(at) + "/" + name
-			// Otherwise detaching a recursive bind would unmount the originals of its submounts.
-			_ = unix.Mount("", target, "", unix.MS_SLAVE|unix.MS_REC, "")
-			if err := unix.Unmount(target, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil {
+			if err := Detach("/proc/self/fd/" + strconv.Itoa(at) + "/" + name); err != nil {
 				return &fs.PathError{Op: "unmount", Path: path, Err: err}
 			}
 		case (err == unix.ENOTEMPTY || err == unix.EEXIST) && !emptied:

@@ -21,6 +21,8 @@ import (
 
 // reaper starts processes through an OCI runtime, inherits them when that exits, and reaps them.
 type reaper struct {
+	programs programs
+
 	mu      sync.Mutex
 	waiting map[int]chan exit
 	// A process can end before we learn its PID, so each launch notes the strangers reaped meanwhile.
@@ -97,7 +99,7 @@ func (r *reaper) launch(l Launch, stdio []int) (*child, error) {
 	if l.Console != "" {
 		argv = append(argv, "--console-socket", l.Console)
 	}
-	pid, err := spawn(append(argv, l.Args...), stdio, l.Enter)
+	pid, err := spawn(r.programs.path(argv[0]), append(argv, l.Args...), stdio, l.Enter)
 	closeAll(stdio)
 	if err != nil {
 		return nil, fmt.Errorf("run %s: %w", argv[0], err)
@@ -117,16 +119,19 @@ func (r *reaper) launch(l Launch, stdio []int) (*child, error) {
 	return c, nil
 }
 
-func spawn(argv []string, stdio []int, entrances []string) (pid int, err error) {
+func spawn(program string, argv []string, stdio []int, entrances []string) (pid int, err error) {
 	attr := &syscall.ProcAttr{Env: os.Environ()}
 	for _, fd := range stdio {
 		attr.Files = append(attr.Files, uintptr(fd))
+	}
+	if len(entrances) == 0 {
+		return syscall.ForkExec(program, argv, attr)
 	}
 	err = osthread.Do(func() error {
 		if err := osthread.Enter(entrances); err != nil {
 			return err
 		}
-		pid, err = syscall.ForkExec(argv[0], argv, attr)
+		pid, err = syscall.ForkExec(program, argv, attr)
 		return err
 	})
 	return pid, err
