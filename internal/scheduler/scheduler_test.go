@@ -107,7 +107,7 @@ func TestEquivalentPodsShareOneEvaluationAndWakeOnlyForWhatCouldHelp(t *testing.
 		}
 		w.wantWaiting("p49", "Insufficient cpu")
 		remove(w, client.Pods, crumb)
-		edit(w, client.Pods, filler, labelled("new", "label"))
+		edit(w, client.Pods, filler, func(p *corev1.Pod) { p.Labels = map[string]string{"new": "label"} })
 		edit(w, client.Nodes, elsewhere, inZone("x"))
 		editStatus(w, client.Nodes, a, func(n *corev1.Node) { n.Status.NodeInfo.BootID = "1" })
 		w.pass(time.Hour)
