@@ -218,9 +218,9 @@ func checkPodClaimStatuses(c Check, p *corev1.Pod) {
 			c.At("resourceName").Invalid(m.ResourceName, "must match the extended resource name of an entry in "+
 				"spec.initContainers.resources.requests or spec.containers.resources.requests")
 		}
-		if mappings.again([2]string{m.ContainerName, m.ResourceName}) {
+		if mappings.again([2]string{m.ContainerName, m.RequestName}) {
 			c.At("containerName").Duplicate(m.ContainerName)
-			c.At("resourceName").Duplicate(m.ResourceName)
+			c.At("requestName").Duplicate(m.RequestName)
 		}
 	}
 	c.At("resourceClaimName").DNSSubdomain(extended.ResourceClaimName)

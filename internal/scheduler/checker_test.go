@@ -205,8 +205,9 @@ func (k checker) without(gone func(*corev1.Pod) bool) checker {
 }
 
 // explains reports whether some order of these bindings and evictions has each pod fit when it was bound.
+// An eviction takes two moves: the pod is marked, and so no longer counts for spreading, and then it goes.
 func (k checker) explains(bound, evicted []*corev1.Pod) bool {
-	moves := slices.Concat(bound, evicted)
+	moves := slices.Concat(bound, evicted, evicted)
 	hopeless := map[uint64]bool{}
 	var search func(k checker, done uint64) bool
 	search = func(k checker, done uint64) bool {
@@ -226,6 +227,10 @@ func (k checker) explains(bound, evicted []*corev1.Pod) bool {
 				next.placed = append(next.placed, p)
 			case len(next.placed) == len(k.placed):
 				continue // it has to be bound first
+			case i < len(bound)+len(evicted):
+				next.placed = append(next.placed, p)
+			case done&(1<<(i-len(evicted))) == 0:
+				continue
 			}
 			if search(next, done|1<<i) {
 				return true

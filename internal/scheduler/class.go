@@ -123,9 +123,9 @@ func solitary(p *pod) bool {
 		slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil })
 }
 
-// classKey appends everything about p that bears on where it goes.
-func classKey(k key, p *pod) key {
-	o, spec := p.object, &p.object.Spec
+// classKey appends everything about p, whose sample is o, that bears on where it goes.
+func classKey(k key, p *pod, o *corev1.Pod) key {
+	spec := &o.Spec
 	if solitary(p) {
 		k = k.text(string(o.UID))
 		for i := range o.Status.ResourceClaimStatuses {

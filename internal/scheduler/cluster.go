@@ -97,6 +97,7 @@ func (s *scheduler) podChanged(before, after *corev1.Pod) {
 	if p == nil {
 		p = &pod{object: after, needs: needsOf(after), priority: corehelpers.PodPriority(after)}
 		s.pods[after.UID] = p
+		s.noticeSerials(after)
 	}
 	switch {
 	case !unbound:

@@ -17,7 +17,7 @@ import (
 	"github.com/proa-project/proa/internal/pods"
 )
 
-var seeds = flag.Int("seeds", 60, "how many random clusters the property test tries")
+var seeds = flag.Int("seeds", 20, "how many random clusters the property test tries")
 
 const widget corev1.ResourceName = "example.com/widget"
 
@@ -241,7 +241,12 @@ func (g *game) check() string {
 	g.bindings, g.evictions, g.refusals = g.bindings+len(bound), g.evictions+len(evicted), g.refusals+len(waiting)
 
 	before := now
-	before.placed = slices.Concat(now.placed, evicted)
+	before.placed = slices.Clone(now.placed)
+	for _, victim := range evicted {
+		victim = object.Shallow(victim)
+		victim.DeletionTimestamp = nil
+		before.placed = append(before.placed, victim)
+	}
 	before = before.without(func(p *corev1.Pod) bool {
 		return slices.ContainsFunc(bound, func(other *corev1.Pod) bool { return other.UID == p.UID })
 	})

@@ -22,6 +22,8 @@ type queue struct {
 	arrivals uint64
 	waiting  int
 	key      key // scratch space
+
+	serialsMatter bool
 }
 
 func newQueue() queue {
@@ -48,14 +50,15 @@ func (s *scheduler) pendingChanged(p *pod, current *corev1.Pod) {
 
 // enqueue files p under its class, moving it there if it has changed.
 func (s *scheduler) enqueue(p *pod) {
-	s.key = classKey(s.key[:0], p)
+	sample := s.sampleOf(p.object)
+	s.key = classKey(s.key[:0], p, sample)
 	if old := p.wait.class; old != nil && old.key == string(s.key) {
 		return
 	}
 	s.dequeue(p)
 	c := s.classes[string(s.key)]
 	if c == nil {
-		c = &class{key: string(s.key), sample: p.object, needs: p.needs, priority: p.priority, position: -1}
+		c = &class{key: string(s.key), sample: sample, needs: p.needs, priority: p.priority, position: -1}
 		s.classes[c.key] = c
 	}
 	if c.idle != nil {

@@ -122,6 +122,27 @@ func TestEquivalentPodsShareOneEvaluationAndWakeOnlyForWhatCouldHelp(t *testing.
 	})
 }
 
+func TestNumberedPodsAreEquivalentUntilAConstraintNamesOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		const index = "apps.kubernetes.io/pod-index"
+		w.node("a")
+		filler := w.pod("filler", on("a"), cpu("4"))
+		for _, number := range []string{"0", "1", "2"} {
+			w.pod("p"+number, cpu("1"), labelled(index, number))
+		}
+		if got := w.evaluations(); got != 1 {
+			w.Errorf("%d evaluations, want 1", got)
+		}
+		w.pod("picky", on("a"), apartFrom(host, index, "1"))
+		remove(w, client.Pods, filler)
+		w.wantOn("p0", "a")
+		w.wantOn("p2", "a")
+		if got := w.current("p1").Spec.NodeName; got != "" {
+			w.Errorf("p1 is on %s, beside a pod that forbids it", got)
+		}
+	})
+}
+
 func TestLatencyIsReportedByStep(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.node("a")
