@@ -33,6 +33,7 @@ import (
 	"github.com/proa-project/proa/internal/apiserver/fairness"
 	"github.com/proa-project/proa/internal/auth"
 	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/client/aggregated"
 	"github.com/proa-project/proa/internal/controller"
 )
 
@@ -56,6 +57,8 @@ type Config struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// ProxyCertificate is what this server shows to those that APIServices name.
 	ProxyCertificate func() (*tls.Certificate, error)
+	// Aggregated, unless it is nil, is told what those store whenever that changes.
+	Aggregated func([]aggregated.Resource)
 
 	// AllowsAnonymous says which paths take requests without credentials. If it is nil, all do.
 	AllowsAnonymous func(path string) bool
@@ -109,6 +112,7 @@ func New(config Config) *Server {
 		aggregator: aggregator.New(aggregator.Config{
 			Client: config.Client, Log: config.Log, BuiltIn: builtInPriorities(),
 			Resolve: ServiceResolver{config.API.Store()}.ResolveEndpoint, Dial: config.Dial, Certificate: config.ProxyCertificate,
+			Stored: config.Aggregated,
 		}),
 		gate:    fairness.New(config.API.Store(), fairness.DefaultSeats),
 		metrics: newMetrics(config.Metrics),

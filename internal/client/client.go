@@ -69,3 +69,9 @@ type Client interface {
 	// CustomResourceDefinitions, and is up to date by the time that a watch shows one as established.
 	Resources(ctx context.Context) ([]Served, error)
 }
+
+// ResourceWatcher is a [Client] whose Resources also change with the extension API servers.
+type ResourceWatcher interface {
+	// WatchResources calls changed after each such change, until ctx ends. changed must be quick.
+	WatchResources(ctx context.Context, changed func())
+}

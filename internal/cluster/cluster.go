@@ -30,6 +30,7 @@ import (
 	"github.com/proa-project/proa/internal/apiserver/auditlog"
 	"github.com/proa-project/proa/internal/auth"
 	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/client/aggregated"
 	"github.com/proa-project/proa/internal/client/local"
 	"github.com/proa-project/proa/internal/cluster/backup"
 	"github.com/proa-project/proa/internal/cluster/bootstrap"
@@ -101,6 +102,8 @@ type Server struct {
 	listener net.Listener
 	nodes    nodeDialer
 
+	extensions *aggregated.Extensions
+
 	ctx   context.Context
 	stop  context.CancelFunc
 	parts *errgroup.Group
@@ -148,7 +151,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if s.store.Shared() {
 		s.lead("sweeper of addresses", allocator.Sweep)
 	}
+	s.extensions = aggregated.New(s.loopback)
 	handler := apiserver.New(apiserver.Config{
+		Aggregated:       s.extensions.Set,
 		API:              s.API,
 		Auth:             s.Auth,
 		Client:           local.New(s.API, serverUser, ""),
@@ -204,7 +209,7 @@ func (s *Server) runControllers() {
 	s.lead("controller manager", func(ctx context.Context) error {
 		return manager.Run(ctx, manager.Config{
 			ClientFor: func(name string) client.Client {
-				return local.New(s.API, serviceaccount.UserInfo(metav1.NamespaceSystem, name, ""), "kube-controller-manager")
+				return s.extensions.Extend(local.New(s.API, serviceaccount.UserInfo(metav1.NamespaceSystem, name, ""), "kube-controller-manager"))
 			},
 			Log:         s.options.Log,
 			RootCA:      s.Keys.CA.CertificatePEM(),

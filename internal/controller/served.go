@@ -22,6 +22,9 @@ func Untyped(c client.Client, r client.Resource) client.Typed[object.Object] {
 // the name of a definition that is gone, such as "widgets.example.com", or is empty.
 func OnDefinitions(c client.Client, changed func(removed string)) Rule {
 	return func(ctx context.Context) error {
+		if extended, ok := c.(client.ResourceWatcher); ok {
+			extended.WatchResources(ctx, func() { changed("") })
+		}
 		served, err := c.Resources(ctx)
 		if err != nil || !slices.ContainsFunc(served, func(s client.Served) bool { return s.Resource == Definitions(c).Resource }) {
 			return err

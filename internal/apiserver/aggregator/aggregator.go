@@ -21,6 +21,7 @@ import (
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/client/aggregated"
 	"github.com/proa-project/proa/internal/controller"
 	"github.com/proa-project/proa/internal/object"
 )
@@ -41,6 +42,8 @@ type Config struct {
 	Dial    func(ctx context.Context, network, address string) (net.Conn, error)
 	// Certificate proves to an extension that it may believe the headers which name a user.
 	Certificate func() (*tls.Certificate, error)
+	// Stored, which alone may be nil, is told what the extensions store whenever that changes.
+	Stored func([]aggregated.Resource)
 }
 
 // Priority places a version in discovery. Where a name such as "events" is in two groups, clients
@@ -112,6 +115,9 @@ func (a *Aggregator) publish(version schema.GroupVersion, r *Remote) {
 		delete(remotes, version)
 	}
 	a.remotes.Store(&remotes)
+	if a.Stored != nil {
+		a.Stored(remotes.stored())
+	}
 	if old != nil && (r == nil || r.link != old.link) {
 		old.link.close()
 	}

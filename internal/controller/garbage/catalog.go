@@ -80,7 +80,7 @@ func (c *collector) owner(ctx context.Context, dependent metav1.Object, ref meta
 	o, err := c.Client.Get(ctx, s.Resource, key)
 	switch {
 	case apierrors.IsNotFound(err):
-		return c.missing(ctx, s)
+		return absent, node{}, nil
 	case err != nil:
 		return unknown, node{}, err
 	case o.GetUID() != ref.UID:
@@ -89,15 +89,6 @@ func (c *collector) owner(ctx context.Context, dependent metav1.Object, ref meta
 		return waiting, node{s.Resource, o}, nil
 	}
 	return present, node{s.Resource, o}, nil
-}
-
-// missing tells an object that does not exist from a version that has just stopped being served.
-func (c *collector) missing(ctx context.Context, s client.Served) (ownerState, node, error) {
-	_, err := c.Client.List(ctx, s.Resource, object.Query{Owner: "none"})
-	if err != nil {
-		return unknown, node{}, client.IgnoreNotFound(err)
-	}
-	return absent, node{}, nil
 }
 
 // update records what is served, and returns the resources that have no watch.

@@ -52,6 +52,11 @@ type cluster struct {
 // simulate runs a test in a cluster with the nodes "a" and "b".
 func simulate(t *testing.T, test func(*cluster)) {
 	t.Parallel()
+	simulateAlone(t, test)
+}
+
+// simulateAlone is simulate while no other test runs.
+func simulateAlone(t *testing.T, test func(*cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{Cluster: clustertest.InMemory(t), t: t, ctx: t.Context()}
 		t.Cleanup(c.parts.Wait)

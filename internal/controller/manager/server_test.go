@@ -35,8 +35,12 @@ import (
 // its schemas or its custom resources.
 func serve(t *testing.T) (*cluster, *server.Server) {
 	t.Parallel()
-	s, err := server.Start(t.Context(), server.Options{Listen: "127.0.0.1:0", Network: network.Settings{Ranges: network.DefaultRanges()},
-		Workloads: true, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	return startServer(t, server.Options{Workloads: true})
+}
+
+func startServer(t *testing.T, options server.Options) (*cluster, *server.Server) {
+	options.Listen, options.Network.Ranges, options.Log = "127.0.0.1:0", network.DefaultRanges(), slog.New(slog.NewTextHandler(t.Output(), nil))
+	s, err := server.Start(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,6 +82,11 @@ func (c *cluster) apply(text string) {
 	manifests, err := manifest.Read(file)
 	c.must(nil, err)
 	c.must(nil, manifest.Apply(c.ctx, c.API, server.Administrator, manifests))
+}
+
+func (c *cluster) applyf(format string, args ...any) {
+	c.t.Helper()
+	c.apply(fmt.Sprintf(format, args...))
 }
 
 func TestCertificatesAreSignedWithinTheirSignersRules(t *testing.T) {

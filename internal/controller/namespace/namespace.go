@@ -36,9 +36,14 @@ func Run(ctx context.Context, env controller.Env) error {
 	d := &deleter{Env: env, namespaces: client.Namespaces(env.Client)}
 	d.loop = controller.NewLoop("Namespace", env.Log, d.sync)
 	deleted := object.Query{Filter: func(o object.Object) bool { return o.GetDeletionTimestamp() != nil }}
-	return d.loop.Run(ctx, controller.OnQuery(d.namespaces, deleted, func(before, after *corev1.Namespace) {
-		d.loop.Wake(controller.Latest(before, after).Name)
-	}))
+	return d.loop.Run(ctx,
+		controller.OnQuery(d.namespaces, deleted, func(before, after *corev1.Namespace) { d.loop.Wake(controller.Latest(before, after).Name) }),
+		controller.OnDefinitions(env.Client, func(string) { // a server that kept one waiting may be back, or gone
+			ending, _ := d.namespaces.List(ctx, deleted) // reads are from memory
+			for _, ns := range ending {
+				d.loop.Wake(ns.Name)
+			}
+		}))
 }
 
 func (d *deleter) sync(ctx context.Context, name string) (controller.Next, error) {
