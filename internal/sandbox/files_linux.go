@@ -1,11 +1,13 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +16,20 @@ import (
 )
 
 func hostname(number int) string { return fmt.Sprint("node", number) }
+
+// scratchDir is TMPDIR, unless a node's own folders would cover that.
+func scratchDir() string {
+	dir, err := filepath.Abs(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"))
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = resolved
+	}
+	if err != nil || slices.ContainsFunc(append(privateDirs(), "/run"), func(own string) bool { return strings.HasPrefix(dir+"/", own+"/") }) {
+		return "/var/tmp"
+	}
+	return dir
+}
+
+func privateDirs() []string { return []string{dataDir, "/var/lib/kubelet", "/var/lib/cni", "/var/log"} }
 
 func (p plan) stateDir() string { return filepath.Join(p.Dir, "state") }
 
@@ -53,9 +69,11 @@ func (p plan) isolateFiles() error {
 	}
 	hosts, _ := os.ReadFile("/etc/hosts")
 	err := errors.Join(unix.Unmount("/sys", unix.MNT_DETACH), mount("sysfs", "/sys", "sysfs", inert, ""), p.Nest.Mount(),
-		mount("proc", "/proc", "proc", inert, ""), unix.Sethostname([]byte(hostname(p.Number))),
-		p.makePrivate(dataDir), p.makePrivate("/var/lib/kubelet"), p.makePrivate("/var/log"),
-		p.shadow("/etc/hosts", fmt.Sprintf("%s\n%s %s\n", hosts, address(p.Number), hostname(p.Number))),
+		mount("proc", "/proc", "proc", inert, ""), unix.Sethostname([]byte(hostname(p.Number))))
+	for _, dir := range privateDirs() {
+		err = errors.Join(err, p.makePrivate(dir))
+	}
+	err = errors.Join(err, p.shadow("/etc/hosts", fmt.Sprintf("%s\n%s %s\n", hosts, address(p.Number), hostname(p.Number))),
 		mount("run", "/run", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"),
 		p.shadow("/etc/resolv.conf", "nameserver 127.0.0.1\n"), // refuses at once
 		mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""))

@@ -109,9 +109,7 @@ func Run(options Options) (code int, err error) {
 
 	name := "proa-sandbox-" + strings.ToLower(rand.Text()[:10])
 	p := plan{Options: options, Number: 1}
-	if p.Dir, err = filepath.Abs(filepath.Join(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), name)); err != nil {
-		return 0, err
-	}
+	p.Dir = filepath.Join(scratchDir(), name)
 	if p.Nest, err = cgroup.PlanNest(name); err != nil {
 		return 0, err
 	}
