@@ -82,7 +82,7 @@ func (h *Hub) Dial(ctx context.Context, node, address string) (net.Conn, error) 
 	if err != nil {
 		return nil, fmt.Errorf("reach node %s: %w", node, err)
 	}
-	conn := stream{opened}
+	conn := &stream{Stream: opened}
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	var failure string
 	if err = send(conn, address); err == nil {

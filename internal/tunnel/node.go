@@ -60,7 +60,7 @@ func (t *Tunnel) Serve(ctx context.Context, api http.Handler, log *slog.Logger) 
 		if err != nil {
 			return err
 		}
-		serving.Go(func() { calls.route(stream{accepted}) })
+		serving.Go(func() { calls.route(&stream{Stream: accepted}) })
 	}
 }
 

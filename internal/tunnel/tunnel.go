@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -45,9 +46,21 @@ func receive(r io.Reader) (string, error) {
 }
 
 // stream closes as a net.Conn must. On its own, yamux ends only the sending half.
-type stream struct{ *yamux.Stream }
+type stream struct {
+	*yamux.Stream
+	closed atomic.Bool
+}
 
-func (s stream) Close() error {
+func (s *stream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	if err != nil && s.closed.Load() {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (s *stream) Close() error {
+	s.closed.Store(true)
 	_ = s.SetDeadline(time.Now())
 	return s.Stream.Close()
 }

@@ -140,7 +140,11 @@ func (c *remote) Get(ctx context.Context, r client.Resource, key object.Key) (ob
 	case newestAt > 0 && newestAt != doubtful:
 		return nil, apierrors.NewNotFound(r.GroupResource(), key.Name)
 	}
-	return c.GetSubresource(ctx, client.Target{Resource: r, Key: key})
+	o, err := c.GetSubresource(ctx, client.Target{Resource: r, Key: key})
+	if newestAt == doubtful && apierrors.IsForbidden(err) { // a node's right to read a pod ends with the pod
+		return nil, apierrors.NewNotFound(r.GroupResource(), key.Name)
+	}
+	return o, err
 }
 
 func (c *remote) GetSubresource(ctx context.Context, t client.Target) (object.Object, error) {
