@@ -72,6 +72,13 @@ func scenarios() []scenario {
 			{"scale", "scale-memory", "KB", 1 / 1.5, 0, "memory for each of those pods, likewise"},
 			{"scale", "scale-write", "ms", 0, 50, "99th percentile of a single write meanwhile"},
 		}},
+		{name: "network", run: network, rows: []row{
+			{"network", "endpoint", "ms", 10, 0, "a watch shows a pod Ready until its Service sends it traffic; median of 5"},
+			{"network", "endpoint-5000", "ms", 10, 0, "the same among 5,000 other Services"},
+			{"network", "dns-answer", "µs", 2, 0, "CPU for a DNS answer"},
+			{"network", "requests-near", requestsPerSecond, 1, 0, "from a pod through a Service to a pod on its node"},
+			{"network", "requests-far", requestsPerSecond, 1, 0, "the same to a pod on another node"},
+		}},
 		{name: "node", run: node, rows: []row{
 			{"node", "idle-cpu", "mCPU", 20, 0, "one node and one pod"},
 			{"node", "idle-writes", "KB/min", 0, 0, "likewise, bytes sent to the disk"},
@@ -126,7 +133,7 @@ func quantile(values []float64, q float64) float64 {
 // judge returns how many times better Proa is, and whether that meets the row's target.
 func (r row) judge(baseline, proa float64) (ratio float64, verdict string) {
 	ratio = baseline / proa
-	if r.unit == podsPerSecond {
+	if r.unit == podsPerSecond || r.unit == requestsPerSecond {
 		ratio = proa / baseline
 	}
 	switch {

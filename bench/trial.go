@@ -84,6 +84,7 @@ type shape int
 
 const (
 	oneNode shape = iota
+	twoNodes
 	controlPlane
 	// apiAlone is upstream's etcd and API server. Proa has no smaller form than its control plane.
 	apiAlone
@@ -95,10 +96,7 @@ func (t *trial) launch(ctx context.Context, parts shape) error {
 		return err
 	}
 	t.Dir = filepath.Join(os.Getenv("LAB"), "run", fmt.Sprintf("bench-%s-%d", t.Script, time.Now().UnixNano()))
-	nodes := "0"
-	if parts == oneNode {
-		nodes = "1"
-	}
+	nodes := strconv.Itoa(map[shape]int{oneNode: 1, twoNodes: 2}[parts])
 	script := exec.Command(filepath.Join(t.Lab, t.Script), "--nodes", nodes, "sleep", "infinity") //nolint:noctx // the sandbox ends it
 	script.Env = append(os.Environ(), "NEW_CLUSTER_DIR="+t.Dir)
 	if parts == apiAlone {
