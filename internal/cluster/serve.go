@@ -17,6 +17,7 @@ import (
 
 	"github.com/proa-project/proa/internal/apiserver"
 	"github.com/proa-project/proa/internal/cluster/pki"
+	"github.com/proa-project/proa/internal/network"
 )
 
 func listen(address string) (net.Listener, error) {
@@ -54,7 +55,7 @@ func Advertised(listen string, advertise netip.Addr) netip.AddrPort {
 
 func (s *Server) certificateNames() []string {
 	names := []string{"localhost", "127.0.0.1", "::1", s.endpoint().Addr().String(),
-		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + cmp.Or(s.options.Network.Domain, network.DefaultDomain)}
 	if hostname, err := os.Hostname(); err == nil {
 		names = append(names, strings.ToLower(hostname))
 	}

@@ -18,6 +18,9 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/proa-project/proa/internal/client"
 )
@@ -51,15 +54,70 @@ type Settings struct {
 	// Domain is DefaultDomain if empty.
 	Domain string `json:"domain,omitempty"`
 	// Forwarders answer for names outside the cluster, in place of the machine's resolvers.
-	Forwarders []netip.AddrPort `json:"forwarders,omitempty"`
+	Forwarders []Upstream `json:"forwarders,omitempty"`
 	// StubDomains names the servers that answer for particular domains.
-	StubDomains map[string][]netip.AddrPort `json:"stubDomains,omitempty"`
+	StubDomains map[string][]Upstream `json:"stubDomains,omitempty"`
+	// NameServers, if set, are what pods ask in place of the built-in server.
+	NameServers []netip.Addr `json:"nameServers,omitempty"`
 
 	NoProxy        bool `json:"noProxy,omitempty"`
 	NoPolicy       bool `json:"noPolicy,omitempty"`
 	NoDNS          bool `json:"noDNS,omitempty"`
 	NoIngress      bool `json:"noIngress,omitempty"`
 	NoLoadBalancer bool `json:"noLoadBalancer,omitempty"`
+}
+
+// Upstream is a name server outside the cluster. In text, its port may be left out.
+type Upstream struct{ netip.AddrPort }
+
+// UnmarshalText reads "192.0.2.1", "2001:db8::1" or "[2001:db8::1]:5353".
+func (u *Upstream) UnmarshalText(text []byte) error {
+	if addr, err := netip.ParseAddr(string(text)); err == nil {
+		u.AddrPort = netip.AddrPortFrom(addr, 53)
+	} else if u.AddrPort, err = netip.ParseAddrPort(string(text)); err != nil || u.Port() == 0 {
+		return fmt.Errorf("%q is not a name server's address, such as 192.0.2.1 or 192.0.2.1:5353", text)
+	}
+	return nil
+}
+
+// PodNameServers returns the cluster's name servers. With none, pods use the machine's.
+func (s Settings) PodNameServers() []netip.Addr {
+	if len(s.NameServers) > 0 || s.NoDNS {
+		return s.NameServers
+	}
+	return []netip.Addr{s.Ranges.DNS()}
+}
+
+// Check reports each setting that is wrong, by name.
+func (s Settings) Check() error {
+	var errs []error
+	refuse := func(setting string, why ...string) {
+		if len(why) > 0 {
+			errs = append(errs, fmt.Errorf("setting network.%s: %s", setting, strings.Join(why, "; ")))
+		}
+	}
+	if err := s.Ranges.Check(); err != nil {
+		refuse("ranges", err.Error())
+	}
+	if s.Domain != "" {
+		refuse("domain", validation.IsDNS1123Subdomain(s.Domain)...)
+	}
+	if slices.Contains(s.Forwarders, Upstream{}) {
+		refuse("forwarders", "an entry is empty")
+	}
+	for domain, servers := range s.StubDomains {
+		refuse("stubDomains."+domain, validation.IsDNS1123SubdomainWithUnderscore(strings.ToLower(strings.TrimSuffix(domain, ".")))...)
+		if len(servers) == 0 || slices.Contains(servers, Upstream{}) {
+			refuse("stubDomains."+domain, "must list servers' addresses")
+		}
+	}
+	if len(s.NameServers) > 3 || slices.Contains(s.NameServers, netip.Addr{}) {
+		refuse("nameServers", "must list at most three addresses")
+	}
+	if s.NoDNS && len(s.Forwarders)+len(s.StubDomains) > 0 {
+		refuse("noDNS", "forwarders and stubDomains are for the built-in server, which this switches off")
+	}
+	return errors.Join(errs...)
 }
 
 // CNI hands pod networking to CNI plugins, if it is enabled. Empty folders mean the usual places.
@@ -86,7 +144,7 @@ func DefaultRanges() Ranges {
 // API returns the address of the Service default/kubernetes.
 func (r Ranges) API() netip.Addr { return r.Services[0].Addr().Next() }
 
-// DNS returns the pods' name server: the address of the Service kube-system/kube-dns.
+// DNS returns where pods ask the built-in name server: the address of the Service kube-system/kube-dns.
 func (r Ranges) DNS() netip.Addr {
 	addr := r.Services[0].Addr()
 	for range 10 {

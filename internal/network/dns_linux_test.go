@@ -59,7 +59,7 @@ func resolver(t *testing.T, at, answer string) {
 
 func TestDNSFollowsTheSpecification(t *testing.T) {
 	r := newRig(t, func(c *Config) {
-		c.StubDomains = map[string][]netip.AddrPort{"corp.example": {netip.MustParseAddrPort("127.0.0.54:53")}}
+		c.StubDomains = map[string][]Upstream{"corp.example": {{netip.MustParseAddrPort("127.0.0.54:53")}}}
 	})
 	resolver(t, "127.0.0.53:53", "203.0.113.1")
 	resolver(t, "127.0.0.54:53", "203.0.113.2")

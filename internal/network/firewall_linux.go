@@ -2,9 +2,11 @@ package network
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -12,9 +14,25 @@ import (
 	"github.com/proa-project/proa/internal/network/nft"
 )
 
+// watchFirewalls warns of each firewall once, whether it started before us or after, until ctx ends.
+func (n *Network) watchFirewalls(ctx context.Context) {
+	warned := map[string]bool{}
+	for {
+		n.table.Inspect(func(conn *nftables.Conn) { n.warnOfFirewalls(conn, warned) })
+		if await(ctx, n.table.OtherChains(), "") != nil {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second): // for the rest of its rules
+		}
+	}
+}
+
 // warnOfFirewalls names other programs' rules that would drop pods' traffic. A packet must pass every
 // table, so nothing in ours can overrule them, and theirs are not ours to edit.
-func (n *Network) warnOfFirewalls(conn *nftables.Conn) {
+func (n *Network) warnOfFirewalls(conn *nftables.Conn, warned map[string]bool) {
 	chains, err := conn.ListChains()
 	if err != nil {
 		return
@@ -28,9 +46,11 @@ func (n *Network) warnOfFirewalls(conn *nftables.Conn) {
 		})
 		firewalld := c.Table.Name == "firewalld" && c.Name == "filter_FORWARD"
 		drops := c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop
-		if !served || !firewalld && !drops || mentionsOurLinks(conn, chains, c.Table) {
+		name := fmt.Sprint(c.Table.Family, c.Table.Name, " ", c.Name)
+		if !served || !firewalld && !drops || warned[name] || mentionsOurLinks(conn, chains, c.Table) {
 			continue
 		}
+		warned[name] = true
 		remedy := fmt.Sprintf(`accept what enters or leaves by the links "%s*"`, linkPrefix)
 		switch iptables := map[nftables.TableFamily]string{nftables.TableFamilyIPv4: "iptables", nftables.TableFamilyIPv6: "ip6tables"}[c.Table.Family]; {
 		case firewalld:

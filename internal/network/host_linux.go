@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -159,6 +160,17 @@ func enableForwarding(family nft.Family) error {
 		}
 	}
 	return writeSysctl("ipv6/conf/all/forwarding", "1")
+}
+
+// tuneTracking keeps the kernel from losing track of live connections, which then escape translation
+// and are reset: when a segment comes late, or a minute after one side has finished sending.
+func tuneTracking() error {
+	const closeWait = "netfilter/nf_conntrack_tcp_timeout_close_wait"
+	err := ensureSysctl("netfilter/nf_conntrack_tcp_be_liberal", "1")
+	if seconds, _ := strconv.Atoi(readSysctl(closeWait)); seconds < 3600 {
+		err = errors.Join(err, writeSysctl(closeWait, "3600"))
+	}
+	return err
 }
 
 func readSysctl(key string) string {

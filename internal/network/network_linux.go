@@ -36,6 +36,7 @@ type Network struct {
 	services *proxy.Services  // nil if switched off
 	policy   *policy.Enforcer // likewise
 	plugins  *plugins
+	drains   *drains
 
 	ready, hasPodCIDRs        chan struct{} // closed once true
 	peersChanged, sweepWanted chan struct{}
@@ -50,7 +51,7 @@ type Network struct {
 
 // New checks the configuration, and changes nothing on the machine.
 func New(config Config) (*Network, error) {
-	if err := config.Ranges.Check(); err != nil {
+	if err := config.Check(); err != nil {
 		return nil, err
 	}
 	if !slices.EqualFunc(config.NodeIPs, config.Ranges.Pods, func(a netip.Addr, p netip.Prefix) bool { return a.Is4() == p.Addr().Is4() }) {
@@ -73,6 +74,7 @@ func New(config Config) (*Network, error) {
 		lastGiven: map[netip.Prefix]netip.Addr{}, attached: map[string]*attachment{},
 		discarded: map[string]time.Time{}, peers: map[string]peer{},
 	}
+	n.drains = newDrains(n.catalog, n.NodeName)
 	n.plugins = &plugins{CNI: n.CNI, primary: n.NodeIPs[0], podCIDRs: func() []netip.Prefix {
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -148,8 +150,7 @@ func (n *Network) start(ctx context.Context, spawn func(func(context.Context) er
 	if err := n.table.Commit(); err != nil {
 		return fmt.Errorf("%w; Proa needs Linux 5.13 or later, with nftables, its NAT, and connection tracking", err)
 	}
-	// Otherwise a late segment counts as invalid, escapes translation, and has its connection reset.
-	if err := ensureSysctl("netfilter/nf_conntrack_tcp_be_liberal", "1"); err != nil {
+	if err := tuneTracking(); err != nil {
 		n.Log.Warn("long downloads through Services may be reset", "error", err)
 	}
 	spawn(n.router.Run)
@@ -158,11 +159,9 @@ func (n *Network) start(ctx context.Context, spawn func(func(context.Context) er
 	if !n.CNI.Enabled {
 		signal(n.peersChanged)
 		spawn(func(ctx context.Context) error { n.keepOverlay(ctx); return nil })
+		spawn(func(ctx context.Context) error { n.watchFirewalls(ctx); return nil })
 	}
 	close(n.ready)
-	if !n.CNI.Enabled {
-		n.table.Inspect(n.warnOfFirewalls)
-	}
 	return nil
 }
 
@@ -193,11 +192,22 @@ func (n *Network) prepareDNS(ctx context.Context) (serve func(context.Context) e
 		})
 	}
 	n.router.Set("dns", wish)
+	stubs := map[string][]netip.AddrPort{}
+	for domain, servers := range n.StubDomains {
+		stubs[domain] = addrPorts(servers)
+	}
 	server := dns.New(n.catalog, dns.Config{
 		Domain: n.Domain, Address: n.Ranges.DNS(), Admits: n.inCluster, Own: slices.Concat(n.Ranges.Pods, n.Ranges.Services),
-		Forwarders: n.Forwarders, StubDomains: n.StubDomains, ResolvConf: "/etc/resolv.conf",
+		Forwarders: addrPorts(n.Forwarders), StubDomains: stubs, ResolvConf: "/etc/resolv.conf",
 	})
 	return func(ctx context.Context) error { server.Serve(ctx, udp, tcp); return nil }, nil
+}
+
+func addrPorts(servers []Upstream) (all []netip.AddrPort) {
+	for _, server := range servers {
+		all = append(all, server.AddrPort)
+	}
+	return all
 }
 
 // inCluster reports whether an address is a pod's, a node's, or any other of this machine.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/netip"
 	"os"
@@ -319,6 +320,38 @@ func TestFlushedRulesComeBack(t *testing.T) {
 	conn.FlushRuleset()
 	check(t, conn.Flush())
 	caller.gets("web", "tcp", clusterIPs(s)[0], 80)
+}
+
+// lines passes on what is logged.
+type lines chan string
+
+func (l lines) Write(line []byte) (int, error) {
+	select {
+	case l <- string(line):
+	default:
+	}
+	return len(line), nil
+}
+
+func TestFirewallThatStartsLaterIsNamedWithTheRemedy(t *testing.T) {
+	log := make(lines, 100)
+	newRig(t, func(c *Config) { c.Log = slog.New(slog.NewTextHandler(log, nil)) })
+	var conn nftables.Conn
+	table := conn.AddTable(&nftables.Table{Name: "filter", Family: nftables.TableFamilyIPv4})
+	conn.AddChain(&nftables.Chain{
+		Table: table, Name: "FORWARD", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookForward,
+		Priority: nftables.ChainPriorityFilter, Policy: new(nftables.ChainPolicyDrop),
+	})
+	check(t, conn.Flush())
+	defer func() { conn.DelTable(table); check(t, conn.Flush()) }()
+	select {
+	case line := <-log:
+		if !strings.Contains(line, "iptables -I FORWARD -i proa+ -j ACCEPT") {
+			t.Errorf("the log says %s", line)
+		}
+	case <-time.After(patient):
+		t.Error("nothing was logged")
+	}
 }
 
 func TestRestartKeepsPodsAndDropsStaleRules(t *testing.T) {

@@ -82,7 +82,7 @@ func (n *Network) Police(ctx context.Context, sandboxID string, pod *runtimeapi.
 	n.mu.Lock()
 	a.Addrs, n.attached[sandboxID] = addrs, a
 	n.mu.Unlock()
-	return n.record(a)
+	return n.record(ctx, a)
 }
 
 func (n *Network) newAttachment(sandboxID, netnsPath string, pod *runtimeapi.PodSandboxConfig) *attachment {
@@ -113,11 +113,16 @@ func (n *Network) attach(ctx context.Context, a *attachment, annotations map[str
 			return err
 		}
 	}
-	return n.record(a)
+	return n.record(ctx, a)
 }
 
 // record saves an attachment, and puts it in force.
-func (n *Network) record(a *attachment) error {
+func (n *Network) record(ctx context.Context, a *attachment) error {
+	if n.policy != nil {
+		if err := n.policy.CatchUp(ctx, a.Pod.Namespace); err != nil {
+			return err
+		}
+	}
 	record, err := json.Marshal(a)
 	if err != nil {
 		return err
@@ -153,6 +158,10 @@ func (n *Network) enforce(a *attachment) bool {
 	n.router.Set("sandbox "+a.SandboxID, wish)
 	return true
 }
+
+// Drain returns once Services have stopped choosing a pod that has been deleted, so that it can be
+// told to stop without refusing anybody. It returns at once for a pod that is behind no Service.
+func (n *Network) Drain(ctx context.Context, pod types.UID) { n.drains.await(ctx, pod) }
 
 // Detach frees what Attach took. It succeeds for a sandbox that it does not know.
 func (n *Network) Detach(ctx context.Context, sandboxID string) error {

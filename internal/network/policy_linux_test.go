@@ -1,7 +1,9 @@
 package network
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/object"
 )
 
 // policy creates one in the default namespace, from its spec.
@@ -55,6 +58,26 @@ func TestPolicyHoldsFromAPodsFirstPacket(t *testing.T) {
 	first := r.pod("first")
 	r.policy(`{policyTypes: [Egress]}`)
 	first.reaches(map[*host]bool{r.outside: false})
+	if got := r.pod("late").call("tcp", r.outside.addrs[0], servedPort, silence); got != "dropped" {
+		t.Errorf("a new pod's first call got %q", got)
+	}
+}
+
+// lagging holds up what the watch of all policies hears.
+type lagging struct{ client.Client }
+
+func (l lagging) Watch(ctx context.Context, r client.Resource, q object.Query, handle client.Handler[object.Object]) error {
+	return l.Client.Watch(ctx, r, q, func(before, after object.Object) {
+		if r.Resource == "networkpolicies" && q.Namespace == "" {
+			<-time.After(2 * silence)
+		}
+		handle(before, after)
+	})
+}
+
+func TestPodWaitsForAPolicyThatItsNodeHasYetToHearOf(t *testing.T) {
+	r := newRig(t, func(c *Config) { c.Client = lagging{c.Client} })
+	r.policy(`{policyTypes: [Egress]}`)
 	if got := r.pod("late").call("tcp", r.outside.addrs[0], servedPort, silence); got != "dropped" {
 		t.Errorf("a new pod's first call got %q", got)
 	}

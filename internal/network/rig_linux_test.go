@@ -74,27 +74,6 @@ type host struct {
 	pod       *corev1.Pod
 }
 
-func addrs(texts ...string) (all []netip.Addr) {
-	for _, text := range texts {
-		all = append(all, netip.MustParseAddr(text))
-	}
-	return all
-}
-
-func prefixes(texts ...string) (all []netip.Prefix) {
-	for _, text := range texts {
-		all = append(all, netip.MustParsePrefix(text))
-	}
-	return all
-}
-
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 // eventually waits for a condition that the kernel announces to nobody.
 func eventually(t testing.TB, condition func() error) {
 	t.Helper()
@@ -107,21 +86,6 @@ func eventually(t testing.TB, condition func() error) {
 	}
 }
 
-// background runs a part until the test ends, or the function that it returns is called.
-func background(t *testing.T, run func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
-	done := make(chan error)
-	go func() { done <- run(ctx) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-done; err != nil {
-			t.Error(err)
-		}
-	})
-	t.Cleanup(stop)
-	return stop
-}
-
 func newRig(t *testing.T, adjust ...func(*Config)) *rig {
 	t.Helper()
 	if os.Getenv(isolatedVariable) == "" {
@@ -131,7 +95,7 @@ func newRig(t *testing.T, adjust ...func(*Config)) *rig {
 	cluster := clustertest.InMemory(t, ranges.Services...)
 	r := &rig{T: t, api: cluster.Client, config: Config{
 		Client: cluster.Client, Log: cluster.Log, NodeName: nodeName, NodeIPs: addrs("192.0.2.1", "2001:db8::1"),
-		RunDir: t.TempDir(), Settings: Settings{Ranges: ranges, Forwarders: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.53:53")}},
+		RunDir: t.TempDir(), Settings: Settings{Ranges: ranges, Forwarders: []Upstream{{netip.MustParseAddrPort("127.0.0.53:53")}}},
 	}}
 	for _, f := range adjust {
 		f(&r.config)
@@ -152,17 +116,6 @@ func newRig(t *testing.T, adjust ...func(*Config)) *rig {
 	addNode(t, r.api, nodeName, r.node.addrs...)
 	r.start()
 	return r
-}
-
-func addNode(t *testing.T, api client.Client, name string, at ...netip.Addr) {
-	t.Helper()
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	for _, addr := range at {
-		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: addr.String()})
-	}
-	_, err := client.Nodes(api).Create(t.Context(), node)
-	check(t, err)
 }
 
 func (r *rig) start() {

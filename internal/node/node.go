@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	cri "k8s.io/cri-api/pkg/apis"
 	criclient "k8s.io/cri-client/pkg"
 	"k8s.io/cri-streaming/pkg/streaming"
@@ -63,6 +64,8 @@ type Config struct {
 	ClusterDomain string
 	// NetworkReady is closed once pods can be given a network. nil means that they can.
 	NetworkReady <-chan struct{}
+	// Drain, if set, returns once a deleted pod is sent no new connections.
+	Drain func(context.Context, types.UID)
 	// RootDir and LogDir default to /var/lib/kubelet and /var/log, where drivers and log shippers look.
 	RootDir, LogDir string
 	Settings        Settings
@@ -175,7 +178,7 @@ func (n *Node) run(ctx context.Context, group *errgroup.Group) error {
 	pods := lifecycle.New(lifecycle.Config{
 		Client: n.Client, Runtime: n.Runtime, RuntimeName: runtimeName, Cgroups: n.Cgroups, Events: n.events, Log: n.Log,
 		Puller: puller, Volumes: volumes, Devices: []lifecycle.Devices{plugins, claims},
-		Node: n.object.Load, NetworkReady: n.NetworkReady, Probed: n.probes.Count, Removed: n.probes.Forget,
+		Node: n.object.Load, NetworkReady: n.NetworkReady, Drain: n.Drain, Probed: n.probes.Count, Removed: n.probes.Forget,
 		HostIPs: texts(n.Addresses), ClusterDNS: texts(n.ClusterDNS), ClusterDomain: n.ClusterDomain, ResolvConf: n.Settings.ResolvConf,
 		RootDir: n.RootDir, LogDir: n.LogDir, AllowedUnsafeSysctls: n.Settings.AllowedUnsafeSysctls,
 		PodPidsLimit: n.podPidsLimit(), AppArmor: n.facts.AppArmor,

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"path/filepath"
 
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -97,7 +96,7 @@ func (m *Machine) start(ctx context.Context, c, forNetwork client.Client, log *s
 	parts := node.Config{
 		Name: settings.Node.Name, Labels: settings.Node.Labels, Taints: settings.Node.Taints, Addresses: m.addresses,
 		MaxPods: settings.Node.MaxPods, Version: cluster.Version, Client: c, Settings: settings.Node.Settings, CheckPod: CheckPod, Log: log,
-		ClusterDNS: []netip.Addr{settings.Network.Ranges.DNS()}, ClusterDomain: settings.Network.Domain, NetworkReady: links.Ready(),
+		ClusterDNS: settings.Network.PodNameServers(), ClusterDomain: settings.Network.Domain, NetworkReady: links.Ready(), Drain: links.Drain,
 	}
 	if endpoint := settings.Node.RuntimeEndpoint; endpoint != "" {
 		err = useExternal(ctx, &parts, endpoint, links)

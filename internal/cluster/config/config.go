@@ -150,10 +150,7 @@ func (c *Config) complete() error {
 	}
 	dir, err := os.Getwd()
 	c.resolvePaths(dir)
-	errs = append(errs, err)
-	if err := c.Network.Ranges.Check(); err != nil {
-		refuse("network.ranges", err.Error())
-	}
+	errs = append(errs, err, c.Network.Check())
 	if c.NoNode {
 		return errors.Join(errs...)
 	}

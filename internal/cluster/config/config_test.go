@@ -40,6 +40,22 @@ func TestFlagsOverrideTheFileWhosePathsStartFromIt(t *testing.T) {
 	}
 }
 
+func TestPodsAreGivenOnlyANameServerThatExists(t *testing.T) {
+	for file, want := range map[string]string{
+		"network: {forwarders: [192.0.2.1, '[2001:db8::1]:5353']}": "[10.96.0.10] [192.0.2.1:53 [2001:db8::1]:5353]",
+		"network: {noDNS: true}":                                   "[] []",
+		"network: {noDNS: true, nameServers: [10.96.0.53]}":        "[10.96.0.53] []",
+	} {
+		c, err := parse(t, t.TempDir(), file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(c.Network.PodNameServers(), c.Network.Forwarders); got != want {
+			t.Errorf("%s: got %s, want %s", file, got, want)
+		}
+	}
+}
+
 func TestAWrongSettingIsRefusedByName(t *testing.T) {
 	for file, want := range map[string]string{
 		"dataFolder: x":      `unknown field "dataFolder"`,
@@ -47,6 +63,11 @@ func TestAWrongSettingIsRefusedByName(t *testing.T) {
 		"node: {name: A_b}":  "node.name",
 		"node: {labels: {node-role.kubernetes.io/master: ''}}": "may not give itself this label",
 		"network: {ranges: {pods: [10.96.0.0/16]}}":            "overlaps",
+		"network: {domain: Not_a.domain}":                      "network.domain",
+		"network: {forwarders: [dns.example]}":                 `"dns.example" is not a name server's address`,
+		"network: {stubDomains: {corp.example: []}}":           "network.stubDomains.corp.example",
+		"network: {noProxy: sometimes}":                        "noProxy",
+		"network: {noDNS: true, forwarders: [192.0.2.1]}":      "network.noDNS",
 		"registries: {mirror: mirror.example}":                 "starts with https://",
 	} {
 		if _, err := parse(t, t.TempDir(), file); err == nil || !strings.Contains(err.Error(), want) {

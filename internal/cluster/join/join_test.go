@@ -193,6 +193,10 @@ func TestNodeReadsOnlyWhatItsPodsNeed(t *testing.T) {
 	if err != nil || fmt.Sprint(seen) != "[mine theirs]" {
 		t.Errorf("the network saw %v, and %v", seen, err)
 	}
+	err = client.Pods(m.NetworkClient).Watch(ctx, object.Query{Namespace: "other"}, func(_, pod *corev1.Pod) { t.Errorf("%s is not in that namespace", pod.Name) })
+	if err != nil {
+		t.Errorf("watching one namespace: %v", err)
+	}
 	if err := client.Secrets(m.NetworkClient).Watch(ctx, object.Query{}, func(_, _ *corev1.Secret) {}); !apierrors.IsNotFound(err) {
 		t.Errorf("watching Secrets as the network: %v", err)
 	}

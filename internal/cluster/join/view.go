@@ -22,9 +22,9 @@ import (
 	"github.com/proa-project/proa/internal/object"
 )
 
-// viewOf returns the resource that a path names, and what a node's network is shown of its objects.
+// viewOf returns the resource that a path names, its namespace if any, and what a node's network is shown of its objects.
 // Granting these through RBAC would show every node the whole of every pod, its variables included.
-func viewOf(path string) (client.Resource, func(object.Object) object.Object) {
+func viewOf(path string) (client.Resource, string, func(object.Object) object.Object) {
 	for resource, show := range map[client.Resource]func(object.Object) object.Object{
 		client.Services(nil).Resource:        showWhole,
 		client.EndpointSlices(nil).Resource:  showWhole,
@@ -33,11 +33,15 @@ func viewOf(path string) (client.Resource, func(object.Object) object.Object) {
 		client.Nodes(nil).Resource:           showNode,
 		client.Pods(nil).Resource:            showPod,
 	} {
-		if path == networkPath+remote.Path(resource)+"/"+resource.Resource {
-			return resource, show
+		rest, ok := strings.CutPrefix(path, networkPath+remote.Path(resource)+"/")
+		switch parts := strings.Split(rest, "/"); {
+		case ok && rest == resource.Resource:
+			return resource, "", show
+		case ok && len(parts) == 3 && parts[0] == "namespaces" && parts[2] == resource.Resource:
+			return resource, parts[1], show
 		}
 	}
-	return client.Resource{}, nil
+	return client.Resource{}, "", nil
 }
 
 func showWhole(o object.Object) object.Object {
@@ -70,9 +74,9 @@ func showPod(o object.Object) object.Object {
 	}
 }
 
-// serveView answers as the API does to a watch of a whole resource that asks for initial events.
+// serveView answers as the API does to a watch that asks for initial events. It selects only by namespace and name.
 func serveView(w http.ResponseWriter, r *http.Request, api client.Client) {
-	resource, show := viewOf(r.URL.Path)
+	resource, namespace, show := viewOf(r.URL.Path)
 	if show == nil {
 		http.NotFound(w, r)
 		return
@@ -81,7 +85,7 @@ func serveView(w http.ResponseWriter, r *http.Request, api client.Client) {
 	defer stop()
 	out := newEventWriter(w, stop)
 	defer out.close()
-	var q object.Query
+	q := object.Query{Namespace: namespace}
 	if name, only := strings.CutPrefix(r.URL.Query().Get("fieldSelector"), "metadata.name="); only {
 		q.Name = name
 	}

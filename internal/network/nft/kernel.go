@@ -84,8 +84,9 @@ func (k *kernel) ignoreOwnEvents() error {
 	return k.events.SetBPF(filter)
 }
 
-// watch calls disturbed when somebody else may have changed our table, until the sockets are closed.
-func (k *kernel) watch(disturbed func()) {
+// watch calls disturbed when somebody else may have changed our table, and otherChain when they have
+// made or changed a chain elsewhere, until the sockets are closed.
+func (k *kernel) watch(disturbed, otherChain func()) {
 	for {
 		messages, err := k.events.Receive()
 		switch {
@@ -94,7 +95,14 @@ func (k *kernel) watch(disturbed func()) {
 		case err != nil:
 			return
 		}
+		if err != nil || slices.ContainsFunc(messages, announcesChain) {
+			otherChain()
+		}
 	}
+}
+
+func announcesChain(m netlink.Message) bool {
+	return m.Header.Type == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWCHAIN
 }
 
 // concernsUs relies on the table's name being the first attribute of every sort of notice.
@@ -211,6 +219,9 @@ func Remove() error {
 	c.DelTable(c.AddTable(ourTable()))
 	return c.Flush()
 }
+
+// OtherChains signals that another program has made or changed a chain.
+func (t *Table) OtherChains() <-chan struct{} { return t.otherChains }
 
 // Inspect lends the table's connection to a function that reads other programs' rules.
 func (t *Table) Inspect(read func(*nftables.Conn)) {

@@ -123,8 +123,8 @@ func (l *ledger[K, V]) restart() {
 
 // Table is safe for concurrent use.
 type Table struct {
-	log     *slog.Logger
-	changed chan struct{}
+	log                  *slog.Logger
+	changed, otherChains chan struct{}
 
 	mu        sync.Mutex
 	fragments map[string]Fragment
@@ -140,7 +140,7 @@ type Table struct {
 // New returns an empty table. The kernel is left alone until the first commit.
 func New(log *slog.Logger) *Table {
 	return &Table{
-		log: log, changed: make(chan struct{}, 1), fragments: map[string]Fragment{},
+		log: log, changed: make(chan struct{}, 1), otherChains: make(chan struct{}, 1), fragments: map[string]Fragment{},
 		chains: newLedger[string, Chain](), sets: newLedger[string, Set](), elements: newLedger[Element, struct{}](),
 	}
 }
@@ -181,9 +181,11 @@ func (t *Table) pending() bool {
 	return !t.inStep || t.chains.pending() || t.sets.pending() || t.elements.pending() || len(t.committed) > 0
 }
 
-func (t *Table) wake() {
+func (t *Table) wake() { signal(t.changed) }
+
+func signal(c chan struct{}) {
 	select {
-	case t.changed <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -219,7 +221,7 @@ func (t *Table) send() error {
 			return err
 		}
 		t.kernel = k
-		t.watchers.Go(func() { k.watch(t.disturbed) })
+		t.watchers.Go(func() { k.watch(t.disturbed, func() { signal(t.otherChains) }) })
 	}
 	if !t.inStep {
 		t.chains.restart()

@@ -28,6 +28,7 @@ const (
 // policy is a NetworkPolicy, with each rule spelt out as pairs of one peer and one port.
 type policy struct {
 	namespace string
+	revision  string
 	selector  labels.Selector
 	// grants has a key for each direction that the policy isolates.
 	grants map[direction][]grant
@@ -84,7 +85,7 @@ func (p peer) covers(addr netip.Addr) bool {
 }
 
 func compile(from *networkingv1.NetworkPolicy) *policy {
-	p := &policy{namespace: from.Namespace, selector: selector(&from.Spec.PodSelector), grants: map[direction][]grant{}}
+	p := &policy{namespace: from.Namespace, revision: from.ResourceVersion, selector: selector(&from.Spec.PodSelector), grants: map[direction][]grant{}}
 	if slices.Contains(from.Spec.PolicyTypes, ingress) {
 		p.grants[ingress] = nil
 		for _, rule := range from.Spec.Ingress {

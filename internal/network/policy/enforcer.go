@@ -2,7 +2,7 @@
 
 // Package policy enforces NetworkPolicies for the pods of one node.
 //
-// A pod's rules are in the table once Attach returns, whether or not the API shows its addresses
+// A pod's rules are in the table once CatchUp and Attach have returned, whether or not the API shows its addresses
 // yet. A node may always reach its own pods, and a pod itself. Connections that were allowed stay
 // open. Until a policy exists there is no rule for packets to pass, and no pod is watched.
 package policy
@@ -58,11 +58,10 @@ type sandbox struct {
 type Enforcer struct {
 	Config
 	table *nft.Table
-	// loading holds back Attach while the pods are read for the first policy.
-	loading sync.Mutex
 
 	mu         sync.Mutex
-	following  bool // pods and namespaces are known
+	changed    chan struct{} // closed and replaced by each rebuild
+	following  bool          // pods and namespaces are known
 	policies   map[object.Key]*policy
 	groups     map[string]*group // those that the policies name
 	namespaces map[string]labels.Set
@@ -75,7 +74,7 @@ type Enforcer struct {
 // New returns an enforcer that knows of no policy.
 func New(table *nft.Table, config Config) *Enforcer {
 	return &Enforcer{
-		Config: config, table: table, policies: map[object.Key]*policy{}, namespaces: map[string]labels.Set{},
+		Config: config, table: table, changed: make(chan struct{}), policies: map[object.Key]*policy{}, namespaces: map[string]labels.Set{},
 		pods: map[types.UID]member{}, sandboxes: map[string]sandbox{}, guarded: map[netip.Addr]string{},
 	}
 }
@@ -111,8 +110,6 @@ func (e *Enforcer) Follow(ctx context.Context) error {
 }
 
 func (e *Enforcer) followPods(ctx context.Context) error {
-	e.loading.Lock()
-	defer e.loading.Unlock()
 	if err := client.Namespaces(e.Client).Watch(ctx, object.Query{}, e.namespaceChanged); err != nil {
 		return err
 	}
@@ -190,8 +187,6 @@ func memberOf(pod *corev1.Pod) member {
 // Attach guards a sandbox on this node, and reports whether there is any policy to commit. The labels
 // stand in until the pod has been seen.
 func (e *Enforcer) Attach(id string, pod object.Key, uid types.UID, podLabels map[string]string, addrs []netip.Addr) bool {
-	e.loading.Lock()
-	defer e.loading.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := sandbox{uid, member{namespace: pod.Namespace, labels: podLabels, addrs: addrs}}
@@ -238,6 +233,8 @@ func (e *Enforcer) put(changes map[string]nft.Fragment) {
 
 // rebuild works everything out again. The table sends the kernel only what differs.
 func (e *Enforcer) rebuild() {
+	close(e.changed)
+	e.changed = make(chan struct{})
 	if !e.following {
 		return
 	}

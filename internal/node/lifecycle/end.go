@@ -242,6 +242,7 @@ func (w *worker) stop(c *container, by time.Time, gently bool, after ...context.
 	r.stopping.busy = true
 	pod, spec, fieldPath, by := w.pod, c.spec, c.fieldPath(), r.stopBy
 	target := w.target(spec, r.id, w.sandbox.ips)
+	drain := first && gently && w.Drain != nil && w.ending != nil && !w.ending.deletedAt.IsZero()
 	w.task(func() func() {
 		ctx, cancel := context.WithDeadline(r.alive, by)
 		defer cancel()
@@ -249,6 +250,9 @@ func (w *worker) stop(c *container, by time.Time, gently bool, after ...context.
 			if err := target.Hook(ctx, spec.Lifecycle.PreStop); err != nil && ctx.Err() == nil {
 				w.event(pod, fieldPath, corev1.EventTypeWarning, "FailedPreStopHook", "PreStopHook failed")
 			}
+		}
+		if drain {
+			w.Drain(ctx, w.uid)
 		}
 		for _, other := range after {
 			select {

@@ -6,7 +6,7 @@
 //     registry or API server delays nothing else.
 //   - Nothing is checkpointed. After a restart, the runtime and the pod's status say how things stand.
 //   - A start that takes less than [Hold] is published as one write, Running and Ready together.
-//   - A deleted pod begins to stop at once, but its object stays for [Linger].
+//   - A deleted pod begins to stop once Services have let go of it, and its object stays for [Linger].
 package lifecycle
 
 import (
@@ -86,6 +86,8 @@ type Config struct {
 	// Removed hears that nothing is left of a pod.
 	Removed      func(types.UID)
 	NetworkReady <-chan struct{}
+	// Drain, if set, returns once a deleted pod is sent no new connections.
+	Drain func(context.Context, types.UID)
 
 	HostIPs, ClusterDNS       []string
 	ClusterDomain, ResolvConf string

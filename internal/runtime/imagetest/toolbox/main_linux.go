@@ -78,6 +78,8 @@ func step(name string, args []string, stop chan os.Signal) (err error) {
 		go func() { panic(http.ListenAndServe(args[1], http.FileServer(http.Dir(args[0])))) }()
 	case "get": // a URL, as the service account whose folder is named, if one is
 		err = get(args[0], args[1:])
+	case "pester": // gets a URL on one new connection after another, until a signal
+		pester(args[0], stop)
 	default:
 		err = fileStep(name, args)
 	}
@@ -148,4 +150,23 @@ func get(url string, account []string) error {
 	fmt.Println(response.Status)
 	_, err = io.Copy(os.Stdout, response.Body)
 	return err
+}
+
+// pester prints each failure, and each answer that differs from the one before.
+func pester(url string, stop chan os.Signal) {
+	client := &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	for last := ""; len(stop) == 0; time.Sleep(time.Millisecond) {
+		var body []byte
+		response, err := client.Get(url)
+		if err == nil {
+			body, err = io.ReadAll(response.Body)
+			_ = response.Body.Close()
+		}
+		if err != nil {
+			fmt.Println("failed:", err)
+		} else if string(body) != last {
+			last = string(body)
+			fmt.Print(last)
+		}
+	}
 }
