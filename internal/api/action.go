@@ -85,6 +85,13 @@ func (a *API) act(ctx context.Context, req *Request, body object.Object) (Item, 
 		return Item{}, apierrors.NewMethodNotSupported(req.resource(), "create")
 	}
 	k := a.BodyKind(req.Kind, req.Subresource)
+	if k != kinds.Binding() && k != kinds.Eviction() { // which are not sent back
+		ofBody := *req
+		ofBody.Kind = k
+		if err := a.track(&ofBody, body, nil); err != nil {
+			return Item{}, err
+		}
+	}
 	if err := a.mutate(ctx, req, admission.Create, body, nil); err != nil {
 		return Item{}, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -29,6 +30,11 @@ func (a *API) podRequest(req *Request, body object.Object) *Request {
 // bind places a pod on a node.
 func (a *API) bind(ctx context.Context, req *Request, body object.Object) (object.Object, error) {
 	binding := body.(*corev1.Binding)
+	if binding.Name == "" {
+		return nil, apierrors.NewBadRequest("Name parameter required.")
+	} else if problems := content.IsPathSegmentName(binding.Name); problems != nil {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("Name parameter invalid: %q: %s", binding.Name, problems[0]))
+	}
 	req = a.podRequest(req, binding)
 	var wanted metav1.Preconditions
 	if binding.UID != "" {

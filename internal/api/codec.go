@@ -126,8 +126,11 @@ func normalizeMap(m reflect.Value) (changed bool) {
 	value := reflect.New(m.Type().Elem()).Elem()
 	for entry := m.MapRange(); entry.Next(); {
 		value.SetIterValue(entry)
-		if isBytes(value.Type()) && value.IsNil() {
-			value.SetBytes([]byte{})
+		if value.Kind() == reflect.Slice && value.Len() == 0 { // in a map, these decode as empty rather than nil
+			if !value.IsNil() {
+				continue
+			}
+			value.Set(reflect.MakeSlice(value.Type(), 0, 0))
 		} else if !normalizeValue(value) {
 			continue
 		}

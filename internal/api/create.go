@@ -26,10 +26,12 @@ func (a *API) Create(ctx context.Context, req *Request, o object.Object) (Item, 
 	if err := a.receive(ctx, req, o); err != nil {
 		return Item{}, err
 	}
+	if req.Subresource == "" {
+		clearServerFields(o)
+	}
 	if req.Subresource != "" || !req.Kind.Stored() {
 		return a.act(ctx, req, o)
 	}
-	clearServerFields(o)
 	if err := a.track(req, o, nil); err != nil {
 		return Item{}, err
 	}

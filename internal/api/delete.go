@@ -13,6 +13,7 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/proa-project/proa/internal/kinds"
 	"github.com/proa-project/proa/internal/object"
@@ -30,6 +31,9 @@ func (a *API) Delete(ctx context.Context, req *Request, options *metav1.DeleteOp
 	}
 	if errs := metavalidation.ValidateDeleteOptions(options); len(errs) > 0 {
 		return Item{}, false, apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "DeleteOptions"}, "", errs)
+	}
+	if options.PropagationPolicy == nil && options.OrphanDependents == nil && req.Kind.OrphanWarning != "" {
+		warning.AddWarning(ctx, "", req.Kind.OrphanWarning)
 	}
 	deleting := *req
 	deleting.Options, deleting.DryRun = options, req.DryRun || len(options.DryRun) > 0
@@ -66,13 +70,26 @@ func (a *API) tryDelete(ctx context.Context, req *Request, options *metav1.Delet
 		if item, err = a.commit(ctx, req, record, o); err != nil || stays {
 			return item, false, err
 		}
-		if item.record != nil {
-			record = item.record
-		}
-		old = item.Object
+		return a.removeMarked(ctx, req, item)
 	}
 	item, err = a.remove(ctx, req, record, old)
 	return item, err == nil, err
+}
+
+// removeMarked finishes a delete whose mark is stored. Others have seen that mark, and may get in first.
+func (a *API) removeMarked(ctx context.Context, req *Request, marked Item) (Item, bool, error) {
+	for {
+		record := a.store.Get(req.Kind.StoredAs(), req.Key)
+		switch {
+		case req.DryRun || record == nil || record.Object.GetUID() != marked.Object.GetUID():
+			return marked, true, nil
+		case held(req.Kind, record.Object):
+			return marked, false, nil
+		}
+		if item, err := a.remove(ctx, req, record, record.Object); !errors.Is(err, store.ErrConflict) {
+			return item, err == nil, err
+		}
+	}
 }
 
 // markDeleted returns a copy of old that bears the marks of a delete, or nil if an earlier graceful

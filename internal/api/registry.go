@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -77,7 +78,7 @@ func (r *Registry) SetCustom(custom []*kinds.Kind) {
 		state:      make(map[*kinds.Kind]*kindState, len(candidates)),
 	}
 	for _, body := range []*kinds.Kind{kinds.Scale(), kinds.Eviction(), kinds.TokenRequest()} {
-		view.byKind[body.GroupVersionKind()] = body
+		view.byKind[body.GroupVersionKind()], view.state[body] = body, cmp.Or(old.state[body], &kindState{})
 	}
 	builtIn := map[schema.GroupResource]bool{}
 	for _, k := range candidates {

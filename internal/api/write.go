@@ -60,6 +60,11 @@ func (a *API) receive(ctx context.Context, req *Request, o object.Object) error 
 	default:
 		return apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
 	}
+	if k.Malformed != nil {
+		if err := k.Malformed(o); err != nil {
+			return apierrors.NewBadRequest(fmt.Sprintf("%s in version %q cannot be handled as a %[1]s: %[3]v", k.Kind, k.Version.Version, err))
+		}
+	}
 	k.Default(o)
 	dropRepeatedOwners(ctx, o)
 	return nil
@@ -191,11 +196,21 @@ func (a *API) commit(ctx context.Context, req *Request, record *store.Record, o 
 		if record == nil && a.store.Get(req.Kind.StoredAs(), object.KeyOf(o)) != nil {
 			return Item{}, store.ErrConflict
 		}
-		return Item{Object: o}, nil
+		if req.Kind.Storage == nil {
+			return Item{Object: o}, nil
+		}
 	}
 	stored, err := storedForm(ctx, req.Kind, o)
 	if err != nil {
 		return Item{}, err
+	}
+	if req.DryRun { // the stored version may have defaults of its own
+		stored.SetResourceVersion("")
+		served, err := req.Kind.Storage.From(ctx, stored)
+		if err == nil {
+			served.SetResourceVersion(o.GetResourceVersion())
+		}
+		return Item{Object: served}, err
 	}
 	if stored != o {
 		normalize(stored)

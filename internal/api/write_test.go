@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -160,5 +161,27 @@ func TestNothingEntersANamespaceOnceItIsTerminating(t *testing.T) {
 		if after := must(c.List(t.Context(), object.Query{Namespace: name}))(t); !slices.Equal(after, atDeletion) {
 			t.Fatalf("%d objects became %d", len(atDeletion), len(after))
 		}
+	}
+}
+
+// A node removes its pod as soon as it sees the mark that a forced delete leaves on its way.
+func TestForcedDeleteSucceedsThoughAnotherFinishesIt(t *testing.T) {
+	c := clustertest.InMemory(t)
+	pods, now := client.Pods(c.Client), &metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
+	request := &api.Request{Kind: c.API.Kinds().Lookup(pods.Resource), Key: named("a"), User: clustertest.Administrator}
+	// Reserving comes just before the removal, which makes it the place for the other to get in first.
+	overtaken := false
+	c.API.Reserve(pods.Resource.GroupResource(), func(ctx context.Context, _ *api.Request, o, _ object.Object) (_ func(bool), err error) {
+		if o == nil && !overtaken {
+			overtaken = true
+			_, _, err = c.API.Delete(ctx, request, now)
+		}
+		return func(bool) {}, err
+	})
+	must(pods.Create(t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}, Spec: corev1.PodSpec{NodeName: "a", Containers: []corev1.Container{{Name: "a", Image: "a"}}},
+	}))(t)
+	if _, gone, err := c.API.Delete(t.Context(), request, now); err != nil || !gone || !overtaken {
+		t.Errorf("gone: %v, overtaken: %v, error: %v", gone, overtaken, err)
 	}
 }

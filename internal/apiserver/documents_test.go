@@ -17,7 +17,7 @@ import (
 )
 
 func TestOpenAPIDescribesEveryKind(t *testing.T) {
-	client := discovery.NewDiscoveryClientForConfigOrDie(start(t).config)
+	client := discovery.NewDiscoveryClientForConfigOrDie(start(t).Config)
 	document, err := client.OpenAPISchema()
 	check(t, err)
 	_, err = proto.NewOpenAPIData(document) // follows every reference
@@ -47,7 +47,7 @@ func TestOpenAPIDescribesEveryKind(t *testing.T) {
 func TestOpenAPIStatesTheResponseThatEachCallGives(t *testing.T) {
 	admin := start(t)
 	var document spec.Swagger
-	check(t, json.Unmarshal([]byte(admin.do("GET /openapi/v2").want(200).body), &document))
+	check(t, json.Unmarshal([]byte(admin.Do("GET /openapi/v2").Want(200).Body), &document))
 	const pod = "{metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}"
 	for _, c := range []struct{ method, path, body string }{
 		{"POST", "configmaps", "metadata: {name: p}"},
@@ -58,41 +58,41 @@ func TestOpenAPIStatesTheResponseThatEachCallGives(t *testing.T) {
 		{"POST", "pods/{name}/binding", "{metadata: {name: p}, target: {name: node}}"},
 		{"DELETE", "pods/{name}", "{}"},
 	} {
-		got := admin.do(c.method+" "+inDefault+strings.Replace(c.path, "{name}", "p", 1), c.body)
+		got := admin.Do(c.method+" "+inDefault+strings.Replace(c.path, "{name}", "p", 1), c.body)
 		item := document.Paths.Paths["/api/v1/namespaces/{namespace}/"+c.path]
-		stated := map[string]*spec.Operation{"POST": item.Post, "DELETE": item.Delete}[c.method].Responses.StatusCodeResponses[got.code].Schema
-		if stated == nil || !strings.HasSuffix(stated.Ref.String(), "."+got.at("kind")) {
-			t.Errorf("%s gave %d with a %s, but the document states %v", got.request, got.code, got.at("kind"), stated)
+		stated := map[string]*spec.Operation{"POST": item.Post, "DELETE": item.Delete}[c.method].Responses.StatusCodeResponses[got.Code].Schema
+		if stated == nil || !strings.HasSuffix(stated.Ref.String(), "."+got.At("kind")) {
+			t.Errorf("%s gave %d with a %s, but the document states %v", got.Request, got.Code, got.At("kind"), stated)
 		}
 	}
 }
 
 func TestDocumentsFollowCustomKinds(t *testing.T) {
 	admin := start(t)
-	before := admin.do("GET /openapi/v2").want(200, "!Widget").header.Get("Etag")
-	admin.with("If-None-Match", before).do("GET /openapi/v2").want(304)
+	before := admin.Do("GET /openapi/v2").Want(200, "!Widget").Header.Get("Etag")
+	admin.With("If-None-Match", before).Do("GET /openapi/v2").Want(304)
 
-	admin.do("POST "+definitions, widgets).want(201)
-	admin.await("GET /apis/example.com/v1", 200, `"name":"widgets"`)
-	admin.await("GET /apis/apiregistration.k8s.io/v1/apiservices/v1.example.com", 200, `"reason":"Local"`)
-	admin.with("If-None-Match", before).do("GET /openapi/v2").want(200, "How large it is.")
-	url := admin.do("GET /openapi/v3").at("paths", "apis/example.com/v1", "serverRelativeURL")
-	admin.do("GET "+url).want(200, "How large it is.")
+	admin.Do("POST "+definitions, widgets).Want(201)
+	admin.Await("GET /apis/example.com/v1", 200, `"name":"widgets"`)
+	admin.Await("GET /apis/apiregistration.k8s.io/v1/apiservices/v1.example.com", 200, `"reason":"Local"`)
+	admin.With("If-None-Match", before).Do("GET /openapi/v2").Want(200, "How large it is.")
+	url := admin.Do("GET /openapi/v3").At("paths", "apis/example.com/v1", "serverRelativeURL")
+	admin.Do("GET "+url).Want(200, "How large it is.")
 
-	admin.do("PATCH "+definitions+"/widgets.example.com", strings.Replace(widgets, "large", "small", 1)).want(200)
-	admin.await("GET /openapi/v3/apis/example.com/v1", 200, "How small it is.")
-	admin.do("GET " + url).want(302)
+	admin.Do("PATCH "+definitions+"/widgets.example.com", strings.Replace(widgets, "large", "small", 1)).Want(200)
+	admin.Await("GET /openapi/v3/apis/example.com/v1", 200, "How small it is.")
+	admin.Do("GET " + url).Want(302)
 
-	admin.do("DELETE " + definitions + "/widgets.example.com").want(200)
-	admin.await("GET /openapi/v3", 200, "!example.com")
-	admin.await("GET /apis/apiregistration.k8s.io/v1/apiservices/v1.example.com", 404)
+	admin.Do("DELETE " + definitions + "/widgets.example.com").Want(200)
+	admin.Await("GET /openapi/v3", 200, "!example.com")
+	admin.Await("GET /apis/apiregistration.k8s.io/v1/apiservices/v1.example.com", 404)
 }
 
 func TestBothFormsOfDiscoveryAgree(t *testing.T) {
 	admin := start(t)
 	var lists [2][]string
 	for i := range lists {
-		client := discovery.NewDiscoveryClientForConfigOrDie(admin.config)
+		client := discovery.NewDiscoveryClientForConfigOrDie(admin.Config)
 		client.UseLegacyDiscovery = i == 0
 		_, groups, err := client.ServerGroupsAndResources()
 		check(t, err)
@@ -106,6 +106,6 @@ func TestBothFormsOfDiscoveryAgree(t *testing.T) {
 	if diff := cmp.Diff(lists[0], lists[1]); diff != "" || !slices.Contains(lists[0], "apps/v1/deployments/scale Scale[get patch update]") {
 		t.Errorf("legacy and aggregated discovery differ, or lack a scale: %s", diff)
 	}
-	admin.do("GET /apis/").want(200, "APIGroupList")
-	admin.do("GET /apis/apps/").want(200, `"kind":"APIGroup"`)
+	admin.Do("GET /apis/").Want(200, "APIGroupList")
+	admin.Do("GET /apis/apps/").Want(200, `"kind":"APIGroup"`)
 }

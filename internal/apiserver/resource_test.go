@@ -14,7 +14,7 @@ import (
 
 func TestEachEncodingCarriesListsAndWatches(t *testing.T) {
 	for _, encoding := range []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf} {
-		config := start(t).config
+		config := start(t).Config
 		config.ContentType, config.AcceptContentTypes = encoding, encoding
 		secrets := corev1client.NewForConfigOrDie(config).Secrets("default")
 		events, err := secrets.Watch(t.Context(), metav1.ListOptions{})
@@ -38,49 +38,49 @@ func TestEachEncodingCarriesListsAndWatches(t *testing.T) {
 }
 
 func TestTableMarksTheNameAndCarriesTheListsPlace(t *testing.T) {
-	admin := start(t).with("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1")
-	page := admin.do("GET /api/v1/namespaces?limit=1").want(200, `"kind":"Table"`, `"format":"name"`, `"cells":["default"`, `"resourceVersion":"`, `"remainingItemCount":3`)
-	admin.do("GET /api/v1/namespaces?limit=1&continue="+page.at("metadata", "continue")).want(200, `"cells":["kube-node-lease"`)
-	admin.do("POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews", "spec: {nonResourceAttributes: {verb: get, path: /}}").want(406)
+	admin := start(t).With("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1")
+	page := admin.Do("GET /api/v1/namespaces?limit=1").Want(200, `"kind":"Table"`, `"format":"name"`, `"cells":["default"`, `"resourceVersion":"`, `"remainingItemCount":3`)
+	admin.Do("GET /api/v1/namespaces?limit=1&continue="+page.At("metadata", "continue")).Want(200, `"cells":["kube-node-lease"`)
+	admin.Do("POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews", "spec: {nonResourceAttributes: {verb: get, path: /}}").Want(406)
 }
 
 func TestBadRequestsAreRefusedByName(t *testing.T) {
 	admin := start(t)
-	admin.do("POST "+configMaps+"?fieldValidation=Strict", "{metadata: {name: a}, dta: {}}").want(400, `unknown field \"dta\"`)
-	if w := admin.do("POST "+configMaps, "{metadata: {name: a}, dta: {}}").want(201).header.Get("Warning"); !strings.Contains(w, "dta") {
+	admin.Do("POST "+configMaps+"?fieldValidation=Strict", "{metadata: {name: a}, dta: {}}").Want(400, `unknown field \"dta\"`)
+	if w := admin.Do("POST "+configMaps, "{metadata: {name: a}, dta: {}}").Want(201).Header.Get("Warning"); !strings.Contains(w, "dta") {
 		t.Errorf("the warning is %q", w)
 	}
-	admin.do("POST "+configMaps+"?dryRun=Some", "metadata: {name: b}").want(422, "dryRun")
-	admin.do("POST "+configMaps, "{metadata: {name: b}, data: {k: "+strings.Repeat("x", 4<<20)+"}}").want(413)
-	admin.with("Content-Type", "text/plain").do("POST "+configMaps, "{}").want(415)
-	admin.with("Accept", "text/html").do("GET " + configMaps).want(406)
-	admin.do("PUT "+configMaps, "{}").want(405)
-	admin.do("GET " + configMaps + "/a/status").want(404)
-	admin.do("GET /api/v1/configmaps/a").want(404)
-	admin.do("GET "+configMaps+"?fieldSelector=data.k=v").want(400, "data.k")
+	admin.Do("POST "+configMaps+"?dryRun=Some", "metadata: {name: b}").Want(422, "dryRun")
+	admin.Do("POST "+configMaps, "{metadata: {name: b}, data: {k: "+strings.Repeat("x", 4<<20)+"}}").Want(413)
+	admin.With("Content-Type", "text/plain").Do("POST "+configMaps, "{}").Want(415)
+	admin.With("Accept", "text/html").Do("GET " + configMaps).Want(406)
+	admin.Do("PUT "+configMaps, "{}").Want(405)
+	admin.Do("GET " + configMaps + "/a/status").Want(404)
+	admin.Do("GET /api/v1/configmaps/a").Want(404)
+	admin.Do("GET "+configMaps+"?fieldSelector=data.k=v").Want(400, "data.k")
 }
 
 func TestServerSideApplyKeepsOwnersApart(t *testing.T) {
-	admin := start(t).with("Content-Type", "application/apply-patch+yaml")
+	admin := start(t).With("Content-Type", "application/apply-patch+yaml")
 	apply := func(query, data string) answer {
-		return admin.do("PATCH "+configMaps+"/c?fieldManager="+query, "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: "+data+"}")
+		return admin.Do("PATCH "+configMaps+"/c?fieldManager="+query, "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: "+data+"}")
 	}
-	apply("one", "{a: x, b: x}").want(201)
-	apply("two", "{a: z}").want(409, `conflict with \"one\"`)
-	apply("two&force=true", "{a: z}").want(200)
-	apply("one", "{}").want(200, `"data":{"a":"z"}`)
+	apply("one", "{a: x, b: x}").Want(201)
+	apply("two", "{a: z}").Want(409, `conflict with \"one\"`)
+	apply("two&force=true", "{a: z}").Want(200)
+	apply("one", "{}").Want(200, `"data":{"a":"z"}`)
 }
 
 func TestProxyKeepsAwayFromTheServersOwnMachine(t *testing.T) {
 	admin := start(t)
-	admin.do("POST "+inDefault+"pods", "{metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}").want(201)
-	admin.do("PATCH "+inDefault+"pods/p/status", "status: {podIP: 127.0.0.1}").want(200)
-	port := admin.config.Host[strings.LastIndex(admin.config.Host, ":"):]
-	admin.do("GET "+inDefault+"pods/https:p"+port+"/proxy/version").want(400, "address not allowed")
+	admin.Do("POST "+inDefault+"pods", "{metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}").Want(201)
+	admin.Do("PATCH "+inDefault+"pods/p/status", "status: {podIP: 127.0.0.1}").Want(200)
+	port := admin.Config.Host[strings.LastIndex(admin.Config.Host, ":"):]
+	admin.Do("GET "+inDefault+"pods/https:p"+port+"/proxy/version").Want(400, "address not allowed")
 }
 
 func TestExecTakesTheRightToCreate(t *testing.T) {
 	admin := start(t)
-	admin.grant("ann", `[{apiGroups: [""], resources: [pods/exec], verbs: [get]}]`)
-	admin.as("ann").do("GET "+inDefault+"pods/p/exec?command=true&stdout=1").want(403, `cannot create resource \"pods/exec\"`)
+	admin.Grant("ann", `[{apiGroups: [""], resources: [pods/exec], verbs: [get]}]`)
+	admin.As("ann").Do("GET "+inDefault+"pods/p/exec?command=true&stdout=1").Want(403, `cannot create resource \"pods/exec\"`)
 }

@@ -23,16 +23,16 @@ rules:
 - {level: Metadata, resources: [{resources: [secrets, pods]}]}
 `)}
 	admin := start(t, func(o *cluster.Options) { o.Audit = settings })
-	admin.do("PATCH /api/v1/namespaces/default", "metadata: {labels: {pod-security.kubernetes.io/audit: restricted}}").want(200)
+	admin.Do("PATCH /api/v1/namespaces/default", "metadata: {labels: {pod-security.kubernetes.io/audit: restricted}}").Want(200)
 	wanted := map[string][]string{}
-	expect := func(a answer, parts ...string) { wanted[a.header.Get("Audit-Id")] = parts }
-	expect(admin.do("POST "+configMaps, "{metadata: {name: c}, data: {k: shown}}"), `"requestObject":{`, `"responseObject":{`, "shown", `"code":201`)
-	expect(admin.do("PATCH "+configMaps+"/c", "data: {k: patched}"), `"requestObject":{"data":{"k":"patched"}}`)
-	expect(admin.do("GET "+configMaps), `"kind":"ConfigMapList"`, "patched")
-	expect(admin.do("POST "+inDefault+"secrets", "{metadata: {name: s}, stringData: {k: hidden}}"), `"name":"s"`, "!hidden", "!aGlkZGVu")
-	expect(admin.with("Impersonate-User", "bob").do("GET "+inDefault+"secrets"), `"impersonatedUser":{"username":"bob"`, `decision":"forbid"`, `"code":403`)
-	expect(admin.bearing("wrong").do("GET "+inDefault+"secrets"), `"code":401`)
-	expect(admin.do("POST "+inDefault+"pods", "{metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}"), "pod-security.kubernetes.io/audit-violations")
+	expect := func(a answer, parts ...string) { wanted[a.Header.Get("Audit-Id")] = parts }
+	expect(admin.Do("POST "+configMaps, "{metadata: {name: c}, data: {k: shown}}"), `"requestObject":{`, `"responseObject":{`, "shown", `"code":201`)
+	expect(admin.Do("PATCH "+configMaps+"/c", "data: {k: patched}"), `"requestObject":{"data":{"k":"patched"}}`)
+	expect(admin.Do("GET "+configMaps), `"kind":"ConfigMapList"`, "patched")
+	expect(admin.Do("POST "+inDefault+"secrets", "{metadata: {name: s}, stringData: {k: hidden}}"), `"name":"s"`, "!hidden", "!aGlkZGVu")
+	expect(admin.With("Impersonate-User", "bob").Do("GET "+inDefault+"secrets"), `"impersonatedUser":{"username":"bob"`, `decision":"forbid"`, `"code":403`)
+	expect(admin.Bearing("wrong").Do("GET "+inDefault+"secrets"), `"code":401`)
+	expect(admin.Do("POST "+inDefault+"pods", "{metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}"), "pod-security.kubernetes.io/audit-violations")
 
 	var lines []string
 	eventually(t, func() bool {
@@ -47,7 +47,7 @@ rules:
 		var event auditv1.Event
 		check(t, json.Unmarshal([]byte(line), &event))
 		parts, ok := wanted[string(event.AuditID)]
-		if !ok || !(answer{body: line}).is(0, parts...) {
+		if !ok || !(answer{Body: line}).Is(0, parts...) {
 			t.Errorf("want %q in %s", parts, line)
 		}
 	}
@@ -55,38 +55,38 @@ rules:
 
 func TestMetricsCountRequestsUnderKnownNamesOnly(t *testing.T) {
 	admin := start(t)
-	admin.do("POST "+configMaps, "metadata: {name: c}").want(201)
-	admin.bearing("").do("GET /apis/madeup/v1/madeup").want(403)
-	admin.do("GET " + configMaps + "/c/madeup").want(404)
-	admin.await("GET /metrics", 200, "!madeup", "process_cpu_seconds_total", `apiserver_storage_objects{resource="namespaces"} 4`,
+	admin.Do("POST "+configMaps, "metadata: {name: c}").Want(201)
+	admin.Bearing("").Do("GET /apis/madeup/v1/madeup").Want(403)
+	admin.Do("GET " + configMaps + "/c/madeup").Want(404)
+	admin.Await("GET /metrics", 200, "!madeup", "process_cpu_seconds_total", `apiserver_storage_objects{resource="namespaces"} 4`,
 		`apiserver_request_total{code="201",component="apiserver",dry_run="",group="",resource="configmaps",scope="resource",subresource="",verb="POST",version="v1"} 1`)
 }
 
 func TestFlowSchemasClassifyRequests(t *testing.T) {
 	admin := start(t)
 	const group = "/apis/flowcontrol.apiserver.k8s.io/v1/"
-	admin.await("GET "+group+"flowschemas/global-default", 200, `"reason":"Found"`)
-	admin.do("DELETE " + group + "flowschemas/global-default").want(200)
-	uid := admin.await("GET "+group+"flowschemas/global-default", 200).at("metadata", "uid")
-	ann := admin.as("ann")
-	if got := ann.do("GET /api").want(200).header.Get("X-Kubernetes-PF-FlowSchema-UID"); got != uid {
+	admin.Await("GET "+group+"flowschemas/global-default", 200, `"reason":"Found"`)
+	admin.Do("DELETE " + group + "flowschemas/global-default").Want(200)
+	uid := admin.Await("GET "+group+"flowschemas/global-default", 200).At("metadata", "uid")
+	ann := admin.As("ann")
+	if got := ann.Do("GET /api").Want(200).Header.Get("X-Kubernetes-PF-FlowSchema-UID"); got != uid {
 		t.Errorf("the request went to schema %q, not to global-default", got)
 	}
 
-	admin.do("POST "+group+"flowschemas", `{metadata: {name: ann}, spec: {matchingPrecedence: 100, priorityLevelConfiguration: {name: none},
-  rules: [{subjects: [{kind: User, user: {name: ann}}], nonResourceRules: [{verbs: ["*"], nonResourceURLs: ["*"]}]}]}}`).want(201)
-	admin.await("GET "+group+"flowschemas/ann", 200, `"reason":"NotFound"`)
-	admin.do("POST "+group+"prioritylevelconfigurations",
-		"{metadata: {name: none}, spec: {type: Limited, limited: {nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}}").want(201)
-	if after := ann.do("GET /api").want(429).header.Get("Retry-After"); after != "1" {
+	admin.Do("POST "+group+"flowschemas", `{metadata: {name: ann}, spec: {matchingPrecedence: 100, priorityLevelConfiguration: {name: none},
+  rules: [{subjects: [{kind: User, user: {name: ann}}], nonResourceRules: [{verbs: ["*"], nonResourceURLs: ["*"]}]}]}}`).Want(201)
+	admin.Await("GET "+group+"flowschemas/ann", 200, `"reason":"NotFound"`)
+	admin.Do("POST "+group+"prioritylevelconfigurations",
+		"{metadata: {name: none}, spec: {type: Limited, limited: {nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}}").Want(201)
+	if after := ann.Do("GET /api").Want(429).Header.Get("Retry-After"); after != "1" {
 		t.Errorf("Retry-After is %q", after)
 	}
-	admin.as("bob").do("GET /api").want(200)
+	admin.As("bob").Do("GET /api").Want(200)
 }
 
 func TestHealthNamesItsChecks(t *testing.T) {
 	admin := start(t)
-	admin.do("GET /readyz?verbose&exclude=ping").want(200, "[+]etcd ok", "[+]ping excluded: ok", "readyz check passed")
-	admin.do("GET /livez/etcd").want(200, "ok")
-	admin.do("GET /livez/other").want(404)
+	admin.Do("GET /readyz?verbose&exclude=ping").Want(200, "[+]etcd ok", "[+]ping excluded: ok", "readyz check passed")
+	admin.Do("GET /livez/etcd").Want(200, "ok")
+	admin.Do("GET /livez/other").Want(404)
 }

@@ -39,7 +39,7 @@ func policyExpressions(spec Check, variables []admissionv1.Variable, hasParams b
 	}
 	checkEach(spec.At("variables"), variables, func(c Check, v *admissionv1.Variable) {
 		if c := c.At("name"); c.NotEmptyBecause(strings.TrimSpace(v.Name), "name is not specified") && !isCELIdentifier(v.Name) {
-			c.Invalid(v.Name, "name is not a valid CEL identifier")
+			c.Invalid(v.Name, "must be a valid CEL identifier")
 		}
 		if c := c.At("expression"); c.NotEmptyBecause(strings.TrimSpace(v.Expression), "expression is not specified") {
 			declared := plugincel.OptionalVariableDeclarations{HasParams: hasParams, HasAuthorizer: true}

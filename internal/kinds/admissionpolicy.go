@@ -91,9 +91,9 @@ func checkMatchResources(c Check, m *admissionv1.MatchResources) {
 
 // checkNoDeletes refuses the one operation that has no object to mutate.
 func checkNoDeletes(c Check, m *admissionv1.MatchResources) {
-	for i, rule := range orZero(m).ResourceRules {
-		for j, operation := range rule.Operations {
-			oneOf(c.At("resourceRules").Index(i).At("operations").Index(j), operation, "*", "CONNECT", "CREATE", "UPDATE")
+	for _, rule := range orZero(m).ResourceRules {
+		for _, operation := range rule.Operations {
+			oneOf(c.At("resourceRules", "operations"), operation, "*", "CONNECT", "CREATE", "UPDATE")
 		}
 	}
 }
@@ -175,9 +175,9 @@ func (e expressions) checkValidation(c Check, v *admissionv1.Validation) {
 		e.check(c, &validating.MessageExpressionCondition{MessageExpression: v.MessageExpression}, plugincel.OptionalVariableDeclarations{})
 	}
 	if message := strings.TrimSpace(v.Message); message == "" && v.Message != "" {
-		c.At("message").Invalid(v.Message, "message must be non-empty if specified")
+		c.At("message").Invalid(v.Message, "must be non-empty if specified")
 	} else if strings.ContainsAny(message, "\r\n") {
-		c.At("message").Invalid(v.Message, "message must not contain line breaks")
+		c.At("message").Invalid(v.Message, "must not contain line breaks")
 	}
 	optionalOneOf(c.At("reason"), v.Reason, metav1.StatusReasonForbidden, metav1.StatusReasonInvalid, metav1.StatusReasonRequestEntityTooLarge)
 }
@@ -214,10 +214,10 @@ func (e expressions) checkMutation(c Check, m *admissionv1.Mutation) {
 	if !requiredOneOf(c.At("patchType"), m.PatchType, admissionv1.PatchTypeApplyConfiguration, admissionv1.PatchTypeJSONPatch) {
 		return
 	}
-	member := func(c Check, of admissionv1.PatchType, set bool, expression plugincel.ExpressionAccessor) {
-		switch {
+	member := func(name string, of admissionv1.PatchType, set bool, expression plugincel.ExpressionAccessor) {
+		switch c := c.At(name); {
 		case m.PatchType != of && set:
-			c.Invalidf("{"+c.Path().String()+"}", "must not be specified when patchType is %s", m.PatchType)
+			c.Invalidf("{"+name+"}", "must not be specified when patchType is %s", m.PatchType)
 		case m.PatchType != of:
 		case !set:
 			c.Required("must be specified when patchType is " + string(of))
@@ -225,9 +225,9 @@ func (e expressions) checkMutation(c Check, m *admissionv1.Mutation) {
 			e.check(c.At("expression"), expression, plugincel.OptionalVariableDeclarations{HasAuthorizer: true, HasPatchTypes: true})
 		}
 	}
-	member(c.At("jsonPatch"), admissionv1.PatchTypeJSONPatch, m.JSONPatch != nil,
+	member("jsonPatch", admissionv1.PatchTypeJSONPatch, m.JSONPatch != nil,
 		&patch.JSONPatchCondition{Expression: strings.TrimSpace(orZero(m.JSONPatch).Expression)})
-	member(c.At("applyConfiguration"), admissionv1.PatchTypeApplyConfiguration, m.ApplyConfiguration != nil,
+	member("applyConfiguration", admissionv1.PatchTypeApplyConfiguration, m.ApplyConfiguration != nil,
 		&patch.ApplyConfigurationCondition{Expression: strings.TrimSpace(orZero(m.ApplyConfiguration).Expression)})
 }
 

@@ -240,8 +240,8 @@ func autoscalerTable() Table[*autoscaler] {
 		textColumn("Reference", "What is scaled.", func(a *autoscaler) string { return a.Spec.ScaleTargetRef.Kind + "/" + a.Spec.ScaleTargetRef.Name }),
 		textColumn("Targets", "Each metric's value and target.", summarizeMetrics),
 		textColumn("MinPods", "The fewest replicas.", func(a *autoscaler) string { return strconv.Itoa(int(*a.Spec.MinReplicas)) }),
-		intColumn("MaxPods", "The most replicas.", func(a *autoscaler) int32 { return a.Spec.MaxReplicas }),
-		intColumn("Replicas", "The replicas that exist.", func(a *autoscaler) int32 { return a.Status.CurrentReplicas }),
+		countColumn("MaxPods", "The most replicas.", func(a *autoscaler) int32 { return a.Spec.MaxReplicas }),
+		countColumn("Replicas", "The replicas that exist.", func(a *autoscaler) int32 { return a.Status.CurrentReplicas }),
 	}}
 }
 

@@ -33,8 +33,11 @@ func autoscalersV1() *Kind {
 	}
 	names := autoscalerNames(autoscalingv1.SchemeGroupVersion)
 	return Def[*autoscalerV1]{
-		Names:      names,
-		Default:    func(a *autoscalerV1) { orDefault(&a.Spec.MinReplicas, 1) },
+		Names: names,
+		Default: func(a *autoscalerV1) {
+			orDefault(&a.Spec.MinReplicas, 1)
+			through(func(_, _ *autoscaler) {})(a, nil) // so that its writer owns the fields that are kept
+		},
 		Prepare:    through(func(a, old *autoscaler) { a.Status = orZero(old).Status }),
 		Generation: func(a, old *autoscalerV1) bool { return specChanged(toAutoscalerV2(a), toAutoscalerV2(old)) },
 		Validate:   func(c Check, a, old *autoscalerV1) { checkAutoscaler(c, toAutoscalerV2(a), toAutoscalerV2(old)) },

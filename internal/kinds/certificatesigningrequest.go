@@ -26,6 +26,7 @@ func certificateSigningRequests() *Kind {
 	return Def[*signingRequest]{
 		Names:     Names{Version: certificatesv1.SchemeGroupVersion, Plural: "certificatesigningrequests", Short: []string{"csr"}},
 		ValidName: anyPathSegment,
+		Resets:    [][]string{{"spec"}, {"status"}},
 		Stamp: func(r *signingRequest, by user.Info) {
 			s := &r.Spec
 			s.Username, s.UID, s.Groups, s.Extra = by.GetName(), by.GetUID(), slices.Clone(by.GetGroups()), map[string]certificatesv1.ExtraValue{}
@@ -182,7 +183,8 @@ func checkSigningStatus(c Check, r, old *signingRequest) {
 		}
 	}
 	if types.has(certificatesv1.CertificateApproved) && types.has(certificatesv1.CertificateDenied) {
-		list.Invalid("", "Approved and Denied conditions are mutually exclusive")
+		const approved, denied = `conditions[{"type": "Approved"}]`, `conditions[{"type": "Denied"}]`
+		list.Invalid("{"+approved+", "+denied+"}", "must specify at most one of: `"+approved+"`, `"+denied+"`")
 	}
 	for _, was := range old.Status.Conditions {
 		if isFinalCondition(was.Type) && !types.has(was.Type) {
@@ -212,6 +214,8 @@ func isFinalCondition(t certificatesv1.RequestConditionType) bool {
 	return t == certificatesv1.CertificateApproved || t == certificatesv1.CertificateDenied || t == certificatesv1.CertificateFailed
 }
 
+var errNoCertificate = errors.New("must contain at least one CERTIFICATE PEM block")
+
 // parseCertificates reads PEM text that holds certificates only, and at least one.
 func parseCertificates(text []byte) (certificates []*x509.Certificate, err error) {
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
@@ -228,7 +232,7 @@ func parseCertificates(text []byte) (certificates []*x509.Certificate, err error
 		certificates = append(certificates, certificate)
 	}
 	if certificates == nil {
-		return nil, errors.New("must contain at least one CERTIFICATE PEM block")
+		return nil, errNoCertificate
 	}
 	return certificates, nil
 }

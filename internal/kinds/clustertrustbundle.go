@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -37,7 +38,9 @@ func checkTrustBundle(c Check, b, old *trustBundle) {
 		return
 	}
 	anchors, err := parseCertificates([]byte(s.TrustBundle))
-	if err != nil {
+	if errors.Is(err, errNoCertificate) {
+		c.Invalid("<value omitted>", "at least one trust anchor must be provided")
+	} else if err != nil {
 		c.Invalid("<value omitted>", err.Error())
 	}
 	var distinct seen[string]

@@ -18,8 +18,10 @@ func controllerRevisions() *Kind {
 			switch {
 			case old != nil:
 				c.At("data").Unchanged(r.Data, old.Data)
-			case r.Data.Raw == nil:
+			case len(r.Data.Raw) == 0:
 				c.At("data").Required("data is mandatory")
+			case r.Data.Raw[0] != '{' && json.Valid(r.Data.Raw):
+				c.At("data").Required("data must be a valid JSON object")
 			default:
 				checkJSONObject(c.At("data"), r.Data.Raw, "data")
 			}

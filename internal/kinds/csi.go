@@ -94,7 +94,7 @@ func csiNodes() *Kind {
 		Traits:   Traits{ReturnDeleted: true, NeedsResourceVersion: true},
 		Validate: checkCSINode,
 		// All that a status holds belongs to a feature that is off.
-		Status: &Sub[*csiNode]{Prepare: func(n, old *csiNode) {
+		Status: &Sub[*csiNode]{Resets: [][]string{{"metadata"}, {"spec"}}, Prepare: func(n, old *csiNode) {
 			keepMetadata(n, old)
 			n.Status.StorageHealth = nil
 		}},
@@ -106,8 +106,9 @@ func csiNodes() *Kind {
 
 func checkCSINode(c Check, n, old *csiNode) {
 	var names seen[string]
+	drivers := c.At("spec", "drivers")
 	for i, d := range n.Spec.Drivers {
-		c := c.At("spec", "drivers").Index(i)
+		c := drivers.Index(i)
 		checkCSIDriverName(c.At("name"), d.Name)
 		if names.again(d.Name) {
 			c.At("name").Duplicate(d.Name)
@@ -123,13 +124,13 @@ func checkCSINode(c Check, n, old *csiNode) {
 		for _, key := range d.TopologyKeys {
 			c.NotEmpty(key)
 			if keys.again(key) {
-				c.At("topologyKeys").Duplicate(key)
+				c.Duplicate(key)
 			}
-			c.At("topologyKeys").LabelKey(key)
+			c.LabelKey(key)
 		}
 		for _, was := range orZero(old).Spec.Drivers {
 			if was.Name == d.Name && (was.NodeID != d.NodeID || !same(was.TopologyKeys, d.TopologyKeys)) {
-				Check{report: c.report}.At("CSINodeDriver").Invalid(d, "field is immutable")
+				drivers.Invalid(d, "field is immutable")
 			}
 		}
 	}
@@ -159,6 +160,8 @@ func csiStorageCapacities() *Kind {
 }
 
 func volumeAttachments() *Kind {
+	attacher := textColumn("Attacher", "The driver that attaches the volume.", func(a *volumeAttachment) string { return a.Spec.Attacher })
+	attacher.Format = "name"
 	return Def[*volumeAttachment]{
 		Names:  Names{Version: storagev1.SchemeGroupVersion, Plural: "volumeattachments"},
 		Traits: Traits{ReturnDeleted: true, NeedsResourceVersion: true},
@@ -170,7 +173,7 @@ func volumeAttachments() *Kind {
 		Validate: checkVolumeAttachment,
 		Status:   guardedStatus(checkAttachmentStatus),
 		Table: Table[*volumeAttachment]{Columns: []Column[*volumeAttachment]{
-			textColumn("Attacher", "The driver that attaches the volume.", func(a *volumeAttachment) string { return a.Spec.Attacher }),
+			attacher,
 			textColumn("PV", "The volume.", func(a *volumeAttachment) string { return ptr.Deref(a.Spec.Source.PersistentVolumeName, "") }),
 			textColumn("Node", "The node that it is attached to.", func(a *volumeAttachment) string { return a.Spec.NodeName }),
 			boolColumn("Attached", "Whether that is done.", func(a *volumeAttachment) bool { return a.Status.Attached }),
@@ -182,7 +185,6 @@ func checkVolumeAttachment(c Check, a, old *volumeAttachment) {
 	c, s := c.At("spec"), &a.Spec
 	if old != nil {
 		c.immutable(s, &old.Spec)
-		return
 	}
 	checkCSIDriverName(c.At("attacher"), s.Attacher)
 	c.At("nodeName").DNSSubdomain(s.NodeName)

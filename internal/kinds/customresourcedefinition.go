@@ -25,7 +25,7 @@ func customResourceDefinitions() *Kind {
 		Names: Names{
 			Version: extensionsv1.SchemeGroupVersion, Plural: "customresourcedefinitions", Short: []string{"crd", "crds"}, Categories: extensionCategories(),
 		},
-		Traits:        Traits{NeedsResourceVersion: true},
+		Traits:        Traits{NeedsResourceVersion: true, NoGarbageCollection: true},
 		AnyFinalizer:  true,
 		Default:       extensionsv1.SetObjectDefaults_CustomResourceDefinition,
 		Prepare:       recordStorageVersion,
@@ -91,7 +91,7 @@ func checkDefinitionStatus(c Check, d, old *definition) {
 
 // schemaWarnings names what a definition's schemas ask for and will not get.
 func schemaWarnings(d *apiextensions.CustomResourceDefinition) (warnings []string) {
-	validation.HasSchemaWith(&d.Spec, func(s *apiextensions.JSONSchemaProps) bool {
+	visit := func(s *apiextensions.JSONSchemaProps) bool {
 		if s.Format != "" {
 			alone := &spec.Schema{SchemaProps: spec.SchemaProps{Format: s.Format, Type: []string{s.Type}}}
 			for _, format := range schemavalidation.GetUnrecognizedFormats(alone, environment.DefaultCompatibilityVersion()) {
@@ -103,7 +103,8 @@ func schemaWarnings(d *apiextensions.CustomResourceDefinition) (warnings []strin
 				fmt.Sprintf("x-kubernetes-list-type: set for items of type %q is not supported by server-side apply or CEL validation rules", item))
 		}
 		return false
-	})
+	}
+	validation.HasSchemaWith(&d.Spec, func(root *apiextensions.JSONSchemaProps) bool { return validation.SchemaHas(root, visit) })
 	return warnings
 }
 

@@ -15,8 +15,14 @@ type daemonSet = appsv1.DaemonSet
 
 func daemonSets() *Kind {
 	return Def[*daemonSet]{
-		Names:      workloadNames(appsv1.SchemeGroupVersion, "daemonsets", "ds"),
-		Default:    defaultDaemonSet,
+		Names:   workloadNames(appsv1.SchemeGroupVersion, "daemonsets", "ds"),
+		Default: defaultDaemonSet,
+		Malformed: func(d *daemonSet) (err error) {
+			if text, ok := d.Annotations[appsv1.DeprecatedTemplateGeneration]; ok {
+				_, err = strconv.ParseInt(text, 10, 64)
+			}
+			return err
+		},
 		Prepare:    prepareDaemonSet,
 		Generation: specChanged[*daemonSet],
 		Validate:   checkDaemonSet,

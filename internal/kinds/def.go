@@ -22,11 +22,14 @@ type Def[T object.Object] struct {
 	// AnyFinalizer allows finalizers whose names have no domain.
 	AnyFinalizer bool
 	Default      func(T)
+	Malformed    func(T) error
 	// Prepare runs once status has been emptied (on a create) or put back (on an update).
 	Prepare func(o, old T)
 	// Validate need not check metadata.
 	Validate func(c Check, o, old T)
-	Stamp    func(o T, by user.Info)
+	// Resets replaces the usual [Rules.Resets], which is the status if there is one.
+	Resets [][]string
+	Stamp  func(o T, by user.Info)
 	// Generation reports whether an update raises metadata.generation. Without it there is none.
 	Generation func(o, old T) bool
 
@@ -76,6 +79,9 @@ func (d Def[T]) Build() *Kind {
 		main.Resets = [][]string{{"status"}}
 		k.Subresources["status"] = d.rules(d.statusRules())
 	}
+	if d.Resets != nil {
+		main.Resets = d.Resets
+	}
 	k.Rules = *d.rules(main)
 	for name, sub := range d.Subresources {
 		k.Subresources[name] = d.rules(sub)
@@ -99,7 +105,7 @@ func (d Def[T]) Build() *Kind {
 	if d.BeginDeletion != nil {
 		k.BeginDeletion = func(o object.Object) { d.BeginDeletion(o.(T)) }
 	}
-	k.Held = untyped(d.Held)
+	k.Held, k.Malformed = untyped(d.Held), untyped(d.Malformed)
 	k.Fields = make(map[string]func(object.Object) string, len(d.Fields))
 	for name, value := range d.Fields {
 		k.Fields[name] = untyped(value)

@@ -9,7 +9,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta/table"
 	"k8s.io/apimachinery/pkg/api/operation"
-	"k8s.io/apimachinery/pkg/api/validate"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -87,7 +86,10 @@ func checkDriverData(c Check, raw []byte) {
 
 func checkPoolName(c Check, name string) {
 	if c.NotEmpty(name) {
-		declared(c, validate.ResourcePoolName[string], &name, nil)
+		c.MaxBytes(name, resourcev1.PoolNameMaxLength)
+		for part := range strings.SplitSeq(name, "/") {
+			c.DNSSubdomain(part)
+		}
 	}
 }
 
@@ -114,17 +116,18 @@ func checkQualifiedName(c Check, name resourcev1.QualifiedName) {
 
 func checkBindingConditions(c Check, conditions, failures []string) {
 	const most = resourcev1.BindingConditionsMaxSize
-	check := func(c Check, list, other []string) {
+	check := func(name, otherName string, list, other []string) {
+		c := c.At(name)
 		if len(list) == 0 && len(other) > 0 {
-			c.Invalid(list, "bindingConditions and bindingFailureConditions must be set together")
+			c.Invalid(list, name+" are required to use "+otherName)
 		}
 		if len(list) <= most {
 			checkEach(c, list, func(c Check, condition *string) { c.LabelKey(*condition) })
 			checkUnique(c, list, itself)
 		}
 	}
-	check(c.At("bindingConditions"), conditions, failures)
-	check(c.At("bindingFailureConditions"), failures, conditions)
+	check("bindingConditions", "bindingFailureConditions", conditions, failures)
+	check("bindingFailureConditions", "bindingConditions", failures, conditions)
 	for i, failure := range failures {
 		for _, condition := range conditions {
 			if condition == failure {
@@ -155,7 +158,7 @@ type deviceTaintRule = resourcev1.DeviceTaintRule
 func deviceTaintRules() *Kind {
 	return Def[*deviceTaintRule]{
 		Names:   Names{Version: resourcev1.SchemeGroupVersion, Plural: "devicetaintrules"},
-		Traits:  Traits{ReturnDeleted: true},
+		Traits:  Traits{NeedsResourceVersion: true},
 		Default: func(r *deviceTaintRule) { defaultDeviceTaint(&r.Spec.Taint) },
 		// Tolerations count from the time that the present effect began.
 		Prepare: func(r, old *deviceTaintRule) {

@@ -63,10 +63,10 @@ func checkEndpointSlice(c Check, s, old *endpointSlice) {
 	if old != nil {
 		c.At("addressType").immutable(s.AddressType, old.AddressType)
 	}
-	if s.AddressType == discoveryv1.AddressTypeFQDN {
+	if old == nil && s.AddressType == discoveryv1.AddressTypeFQDN {
 		c.Warn("spec.addressType: FQDN endpoints are deprecated")
 	}
-	if c.At("endpoints").MaxItems(len(s.Endpoints), 1000) {
+	if (old == nil || !c.sameGeneration && !same(s.Endpoints, old.Endpoints)) && c.At("endpoints").MaxItems(len(s.Endpoints), 1000) {
 		for i := range s.Endpoints {
 			checkSliceEndpoint(c.At("endpoints").Index(i), &s.Endpoints[i], s.AddressType)
 		}
@@ -82,7 +82,7 @@ func checkSliceEndpoint(c Check, e *discoveryv1.Endpoint, addressType discoveryv
 	}
 	c.At("addresses").MaxItems(len(e.Addresses), 100)
 	for i, address := range e.Addresses {
-		checkSliceAddress(c.At("addresses").Index(i), address, addressType)
+		checkSliceAddress(c.At("addresses"), i, address, addressType)
 	}
 	if e.NodeName != nil {
 		c.At("nodeName").DNSSubdomain(*e.NodeName)
@@ -100,7 +100,8 @@ func checkSliceEndpoint(c Check, e *discoveryv1.Endpoint, addressType discoveryv
 	}
 }
 
-func checkSliceAddress(c Check, address string, addressType discoveryv1.AddressType) {
+func checkSliceAddress(list Check, i int, address string, addressType discoveryv1.AddressType) {
+	c := list.Index(i)
 	switch addressType {
 	case discoveryv1.AddressTypeFQDN:
 		c.Add(validation.IsFullyQualifiedDomainName(c.Path(), address)...)
@@ -115,7 +116,7 @@ func checkSliceAddress(c Check, address string, addressType discoveryv1.AddressT
 			return
 		}
 		if strings.Contains(address, ":") != (addressType == discoveryv1.AddressTypeIPv6) {
-			c.Invalidf(address, "must be an %s address", addressType)
+			list.Invalidf(address, "must be an %s address", addressType)
 		}
 		checkEndpointIP(c, address)
 	}

@@ -16,7 +16,7 @@ func coreEvents() *Kind {
 		Traits:       Traits{CreateOnUpdate: true, NoGarbageCollection: true},
 		ValidName:    anyPathSegment,
 		AnyFinalizer: true,
-		Validate:     func(c Check, e, _ *event) { checkCoreEvent(c, e) },
+		Validate:     func(c Check, e, _ *event) { checkCoreEvent(c, e, "reportingComponent") },
 		Fields: Fields[*event]{
 			"involvedObject.kind":            func(e *event) string { return e.InvolvedObject.Kind },
 			"involvedObject.namespace":       func(e *event) string { return e.InvolvedObject.Namespace },
@@ -34,8 +34,8 @@ func coreEvents() *Kind {
 	}.Build()
 }
 
-// checkCoreEvent has the rules that both versions of an event share.
-func checkCoreEvent(c Check, e *corev1.Event) {
+// checkCoreEvent has the rules that both versions of an event share. They differ in the name of the reporter's field.
+func checkCoreEvent(c Check, e *corev1.Event, reporter string) {
 	about := e.InvolvedObject.Namespace
 	misplaced := about == "" && e.Namespace != metav1.NamespaceDefault
 	if e.EventTime.IsZero() {
@@ -49,8 +49,8 @@ func checkCoreEvent(c Check, e *corev1.Event) {
 	if e.EventTime.IsZero() {
 		return
 	}
-	c.At("reportingComponent").NotEmpty(e.ReportingController)
-	c.At("reportingComponent").LabelKey(e.ReportingController)
+	c.At(reporter).NotEmpty(e.ReportingController)
+	c.At(reporter).LabelKey(e.ReportingController)
 	bounded := func(name, value string, most int) {
 		if len(value) > most {
 			c.At(name).Invalidf("", "can have at most %d characters", most)

@@ -4,6 +4,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // groupEvents serves the core group's events under the field names of events.k8s.io.
@@ -58,7 +59,7 @@ func fromCoreEvent(e *corev1.Event) *eventsv1.Event {
 // checkGroupEvent names fields as the core group does, which is what clients are used to.
 func checkGroupEvent(c Check, served, servedOld *eventsv1.Event) {
 	e := toCoreEvent(served)
-	checkCoreEvent(c, e)
+	checkCoreEvent(c, e, "reportingController")
 	if e.Series != nil && (servedOld == nil || !same(served.Series, servedOld.Series)) {
 		if e.Series.Count < 2 {
 			c.At("series.count").Invalid("", "should be at least 2")
@@ -85,8 +86,8 @@ func checkGroupEvent(c Check, served, servedOld *eventsv1.Event) {
 			c.At(name).Invalid("", "needs to be unset")
 		}
 	}
-	unset("firstTimestamp", e.FirstTimestamp.IsZero())
-	unset("lastTimestamp", e.LastTimestamp.IsZero())
+	unset("firstTimestamp", e.FirstTimestamp == metav1.Time{})
+	unset("lastTimestamp", e.LastTimestamp == metav1.Time{})
 	unset("count", e.Count == 0)
 	unset("source", e.Source == corev1.EventSource{})
 }

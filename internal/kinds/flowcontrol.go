@@ -125,8 +125,12 @@ func checkFlowVerbs(c Check, verbs []string) {
 
 func checkFlowResources(c Check, r *flowcontrolv1.ResourcePolicyRule) {
 	checkFlowVerbs(c.At("verbs"), r.Verbs)
-	checkWildcardList(c.At("apiGroups"), r.APIGroups, "api groups")
-	checkWildcardList(c.At("resources"), r.Resources, "resources")
+	if checkWildcardList(c.At("apiGroups"), r.APIGroups, "api groups"); len(r.APIGroups) == 0 {
+		c.Explain("resource rules must supply at least one api group")
+	}
+	if checkWildcardList(c.At("resources"), r.Resources, "resources"); len(r.Resources) == 0 {
+		c.Explain("resource rules must supply at least one resource")
+	}
 	switch c := c.At("namespaces"); {
 	case len(r.Namespaces) == 0 && !r.ClusterScope:
 		c.Required("resource rules that are not cluster scoped must supply at least one namespace")
@@ -216,7 +220,7 @@ func checkPriorityLevel(c Check, p, _ *priorityLevel) {
 	c, s := c.At("spec"), &p.Spec
 	exempt := s.Type == flowcontrolv1.PriorityLevelEnablementExempt
 	if exempt != (p.Name == flowcontrolv1.PriorityLevelConfigurationNameExempt) {
-		c.At("type").Invalid(s.Type, "must be 'Exempt' if and only if name is 'exempt'")
+		c.At("type").Invalid(s.Type, "must be 'Exempt' if and only if `name` is 'exempt'")
 	}
 	checkShares := func(c Check, shares, lendable int32) {
 		notNegative(c.At("nominalConcurrencyShares"), shares)
@@ -224,6 +228,12 @@ func checkPriorityLevel(c Check, p, _ *priorityLevel) {
 	}
 	switch {
 	case !requiredOneOf(c.At("type"), s.Type, flowcontrolv1.PriorityLevelEnablementExempt, flowcontrolv1.PriorityLevelEnablementLimited):
+		if s.Limited != nil {
+			c.At("limited").Forbidden("")
+		}
+		if s.Exempt != nil {
+			c.At("exempt").Forbidden("")
+		}
 	case exempt:
 		if s.Limited != nil {
 			c.At("limited").Forbidden("must be nil if the type is not Limited")
@@ -239,7 +249,9 @@ func checkPriorityLevel(c Check, p, _ *priorityLevel) {
 			c.Required("must not be empty when type is Limited")
 		} else {
 			checkShares(c, *l.NominalConcurrencyShares, *l.LendablePercent)
-			optionalNotNegative(c.At("borrowingLimitPercent"), l.BorrowingLimitPercent)
+			if n := l.BorrowingLimitPercent; n != nil && *n < 0 {
+				c.At("borrowingLimitPercent").Invalid(*n, "if specified, must be a non-negative integer")
+			}
 			checkLimitResponse(c.At("limitResponse"), l.LimitResponse)
 		}
 	}
@@ -258,6 +270,9 @@ func checkLimitResponse(c Check, r flowcontrolv1.LimitResponse) {
 	known := requiredOneOf(c.At("type"), r.Type, flowcontrolv1.LimitResponseTypeQueue, flowcontrolv1.LimitResponseTypeReject)
 	switch c, q := c.At("queuing"), r.Queuing; {
 	case !known:
+		if q != nil {
+			c.Forbidden("")
+		}
 	case r.Type == flowcontrolv1.LimitResponseTypeReject:
 		if q != nil {
 			c.Forbidden("must be nil if limited.limitResponse.type is not Limited")

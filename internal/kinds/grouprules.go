@@ -158,6 +158,6 @@ func warnSelectorNodeLabels(c Check, s *metav1.LabelSelector) {
 		warnNodeLabel(c.At("matchExpressions").Index(i).At("key"), e.Key)
 	}
 	for key := range s.MatchLabels {
-		warnNodeLabel(c.At("matchLabels").Key(key), key)
+		adviseOnNodeLabel(c.At("matchLabels", key), key)
 	}
 }

@@ -24,7 +24,7 @@ func ipAddresses() *Kind {
 			}
 			if a.Spec.ParentRef == nil {
 				c.Required("")
-			} else if old == nil {
+			} else {
 				checkAddressParent(c, a.Spec.ParentRef)
 			}
 		},

@@ -25,8 +25,9 @@ const (
 
 func jobs() *Kind {
 	return Def[*job]{
-		Names:      workloadNames(batchv1.SchemeGroupVersion, "jobs"),
-		Traits:     Traits{OrphanByDefault: true},
+		Names: workloadNames(batchv1.SchemeGroupVersion, "jobs"),
+		Traits: Traits{OrphanByDefault: true, OrphanWarning: "child pods are preserved by default when jobs are deleted; " +
+			"set propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning"},
 		Default:    defaultJob,
 		Prepare:    prepareJob,
 		Generation: specChanged[*job],
@@ -148,7 +149,7 @@ func checkJob(c Check, j, old *job) {
 		warnOfPodNames(c, j.Name)
 	}
 	s := &j.Spec
-	if !*s.ManualSelector && s.Selector != nil {
+	if old == nil && !*s.ManualSelector && s.Selector != nil {
 		checkGeneratedJobSelector(c.At("spec"), j)
 	}
 	checkJobSpec(c.At("spec"), s, oldTemplate(old, jobTemplate))

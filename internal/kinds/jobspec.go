@@ -32,10 +32,9 @@ func checkJobSpec(c Check, s *batchv1.JobSpec, old *corev1.PodTemplateSpec) {
 		c.Add(validation.IsDomainPrefixedPath(c.At("managedBy").Path(), *s.ManagedBy)...)
 		c.At("managedBy").MaxBytes(*s.ManagedBy, 63)
 	}
-	optionalOneOf(c.At("completionMode"), s.CompletionMode, batchv1.NonIndexedCompletion, batchv1.IndexedCompletion)
 	if jobIsIndexed(s) {
 		checkIndexedJob(c, s)
-	} else {
+	} else if optionalOneOf(c.At("completionMode"), s.CompletionMode, batchv1.NonIndexedCompletion, batchv1.IndexedCompletion) {
 		const why = "requires indexed completion mode"
 		if s.BackoffLimitPerIndex != nil {
 			c.At("backoffLimitPerIndex").Invalid(*s.BackoffLimitPerIndex, why)

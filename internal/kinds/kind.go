@@ -51,6 +51,8 @@ type Traits struct {
 	ReturnDeleted bool
 	// OrphanByDefault keeps an object's dependents when a delete names no propagation policy.
 	OrphanByDefault bool
+	// OrphanWarning is sent in answer to such a delete.
+	OrphanWarning string
 	// NoGarbageCollection ignores a delete's propagation policy.
 	NoGarbageCollection bool
 	// Deprecation is sent as a warning with every request.
@@ -79,6 +81,8 @@ type Kind struct {
 	New func() object.Object
 	// Default fills in unset fields, and may be run any number of times. It is never nil.
 	Default func(object.Object)
+	// Malformed finds what makes an object unreadable, though it could be decoded.
+	Malformed func(object.Object) error
 	// Stamp records in a new object who is creating it.
 	Stamp func(o object.Object, by user.Info)
 

@@ -88,7 +88,7 @@ func checkPolicyPort(c Check, p *networkingv1.NetworkPolicyPort) {
 		c.Invalid(*p.EndPort, "may not be specified when `port` is non-numeric")
 	default:
 		if *p.EndPort < p.Port.IntVal {
-			c.Invalid(p.Port.IntVal, "must be greater than or equal to `port`")
+			c.Invalid(*p.EndPort, "must be greater than or equal to `port`")
 		}
 		c.Port(*p.EndPort)
 	}

@@ -270,6 +270,13 @@ func warnNodeLabel(c Check, key string) {
 	}
 }
 
+// adviseOnNodeLabel is [warnNodeLabel] for the warnings that do not repeat the key.
+func adviseOnNodeLabel(c Check, key string) {
+	if advice := deprecatedNodeLabel(key); advice != "" {
+		c.Warn("%s", advice)
+	}
+}
+
 func warnNodeSelectorTerm(c Check, term *corev1.NodeSelectorTerm) {
 	for i, r := range term.MatchExpressions {
 		warnNodeLabel(c.At("matchExpressions").Index(i).At("key"), r.Key)
@@ -284,9 +291,7 @@ func warnNodeSelectorTerm(c Check, term *corev1.NodeSelectorTerm) {
 func warnPodScheduling(c Check, s *corev1.PodSpec) {
 	const matchesNothing = "a null labelSelector results in matching no pod"
 	for key := range s.NodeSelector {
-		if advice := deprecatedNodeLabel(key); advice != "" {
-			c.At("nodeSelector").Key(key).Warn("%s", advice)
-		}
+		adviseOnNodeLabel(c.At("nodeSelector").Key(key), key)
 	}
 	for i, spread := range s.TopologySpreadConstraints {
 		c := c.At("topologySpreadConstraints").Index(i)

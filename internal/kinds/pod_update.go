@@ -190,7 +190,7 @@ func checkResize(c Check, p, old *corev1.Pod) {
 	checkList(regularList, p.Spec.Containers, old.Spec.Containers)
 	checkList(initList, p.Spec.InitContainers, old.Spec.InitContainers)
 	checkRequirements(c.At("resources"), orZero(p.Spec.Resources), orZero(old.Spec.Resources))
-	if othersChanged {
+	if othersChanged || old.Spec.Resources == nil && p.Spec.Resources != nil && !hasPodLevelResources(&p.Spec) {
 		c.Forbidden("only cpu and memory resources are mutable")
 	}
 }

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+const fractionalBytes = "fractional byte value %q is invalid, must be an integer"
+
 // warnPod points out what is allowed but is probably a mistake, in the pod or template that c is at.
 func warnPod(c Check, meta *metav1.ObjectMeta, s *corev1.PodSpec, isTemplate bool) {
 	if len(meta.Annotations) > 0 {
@@ -42,6 +44,11 @@ func warnPod(c Check, meta *metav1.ObjectMeta, s *corev1.PodSpec, isTemplate boo
 	if *orZero(s.TerminationGracePeriodSeconds) < 0 {
 		c.At("terminationGracePeriodSeconds").Warn("must be >= 0; negative values are invalid and will be treated as 1")
 	}
+	for _, name := range [...]corev1.ResourceName{corev1.ResourceMemory, corev1.ResourceEphemeralStorage} {
+		if q := s.Overhead[name]; q.MilliValue()%1000 != 0 {
+			c.At("overhead").Key(string(name)).Warn(fractionalBytes, q.String())
+		}
+	}
 	var ports []placedPort
 	eachContainer(c, s, func(c Check, _ string, container *corev1.Container) {
 		warnFractionalBytes(c, &container.Resources)
@@ -63,7 +70,7 @@ func warnFractionalBytes(c Check, r *corev1.ResourceRequirements) {
 
 func warnFractional(c Check, side string, list corev1.ResourceList, name corev1.ResourceName) {
 	if q := list[name]; q.MilliValue()%1000 != 0 {
-		c.At("resources", side).Key(string(name)).Warn("fractional byte value %q is invalid, must be an integer", q.String())
+		c.At("resources", side).Key(string(name)).Warn(fractionalBytes, q.String())
 	}
 }
 

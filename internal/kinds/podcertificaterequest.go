@@ -6,6 +6,7 @@ import (
 	"crypto/ed25519"
 	"crypto/rsa"
 	"crypto/x509"
+	"fmt"
 	"maps"
 	"net/mail"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 type podCertificateRequest = certificatesv1.PodCertificateRequest
@@ -42,7 +44,7 @@ func podCertificateRequests() *Kind {
 			textColumn("UnverifiedUserAnnotations", "What the pod's author tells the signer.", func(r *request) string {
 				notes := r.Spec.UnverifiedUserAnnotations
 				return orNone(strings.Join(mapped(slices.Sorted(maps.Keys(notes)), func(key string) string { return key + "=" + notes[key] }), ","))
-			}).wide(),
+			}),
 		}},
 	}.Build()
 }
@@ -85,6 +87,10 @@ func checkPodCertificateRequest(c Check, r, old *podCertificateRequest) {
 	if n := *s.MaxExpirationSeconds; n < 3600 || n > most {
 		c.At("maxExpirationSeconds").Invalidf(n, "must be in the range [%d, %d]", 3600, most)
 	}
+	if len(s.StubPKCS10Request) == 0 {
+		c.Invalid(field.OmitValueType{}, "exactly one of (stubPKCS10Request) or (pkixPublicKey, proofOfPossession) must be set")
+		return
+	}
 	checkStubRequest(c.At("stubPKCS10Request"), s.StubPKCS10Request)
 }
 
@@ -104,7 +110,7 @@ func checkStubRequest(c Check, der []byte) {
 	}
 	request, err := x509.ParseCertificateRequest(der)
 	if err != nil {
-		c.Invalid("<value omitted>", "must be a valid PKCS#10 certificate request")
+		c.Invalid(field.OmitValueType{}, "must be a valid PKCS#10 CSR")
 		return
 	}
 	supported := false
@@ -117,9 +123,9 @@ func checkStubRequest(c Check, der []byte) {
 		supported = key.Size()*8 == 3072 || key.Size()*8 == 4096
 	}
 	if !supported {
-		c.Invalid("<value omitted>", "the key must be one of RSA3072, RSA4096, ECDSAP256, ECDSAP384, ECDSAP521 and ED25519")
+		c.Invalid(field.OmitValueType{}, "the key must be one of RSA3072, RSA4096, ECDSAP256, ECDSAP384, ECDSAP521 and ED25519")
 	} else if request.CheckSignature() != nil {
-		c.Invalid("<value omitted>", "invalid signature")
+		c.Invalid(field.OmitValueType{}, "invalid signature")
 	}
 }
 
@@ -127,8 +133,11 @@ func checkPodCertificateStatus(c Check, r, old *podCertificateRequest) {
 	c, s := c.At("status"), &r.Status
 	c.At("conditions").Conditions(s.Conditions)
 	for i, condition := range s.Conditions {
-		c := c.At("conditions").Index(i)
-		if oneOf(c.At("type"), condition.Type, certificateIssued, "Denied", "Failed") && i > 0 {
+		c := c.At("conditions", fmt.Sprintf("[%d]", i))
+		if !oneOf(c.At("type"), condition.Type, certificateIssued, "Denied", "Failed") {
+			continue
+		}
+		if i > 0 {
 			c.At("type").Invalid(condition.Type, `There may be at most one condition with type "Issued", "Denied", or "Failed"`)
 		}
 		oneOf(c.At("status"), condition.Status, metav1.ConditionTrue)
@@ -137,12 +146,12 @@ func checkPodCertificateStatus(c Check, r, old *podCertificateRequest) {
 	case c.Errors() > 0:
 	case podCertificateState(old) != certificatePending:
 		if !same(s, &old.Status) {
-			c.Invalid("<value omitted>", "immutable after PodCertificateRequest is issued, denied, or failed")
+			c.Invalid(field.OmitValueType{}, "immutable after PodCertificateRequest is issued, denied, or failed")
 		}
 	case state == certificateIssued:
 		checkIssuedCertificate(c, r)
 	case s.CertificateChain != "" || s.NotBefore != nil || s.BeginRefreshAt != nil || s.NotAfter != nil:
-		c.Invalid("<value omitted>", "non-condition status fields must be empty unless the certificate is issued")
+		c.Invalid(field.OmitValueType{}, "non-condition status fields must be empty unless the certificate is issued")
 	}
 }
 
@@ -153,14 +162,14 @@ func checkIssuedCertificate(c Check, r *podCertificateRequest) {
 	}
 	certificates, err := parseCertificates([]byte(s.CertificateChain))
 	if err != nil {
-		chain.Invalid("<value omitted>", err.Error())
+		chain.Invalid(field.OmitValueType{}, err.Error())
 		return
 	}
 	leaf := certificates[0]
 	checkLeafNames(chain, leaf)
 	request, err := x509.ParseCertificateRequest(r.Spec.StubPKCS10Request)
 	if key, ok := leaf.PublicKey.(interface{ Equal(crypto.PublicKey) bool }); err != nil || !ok || !key.Equal(request.PublicKey) {
-		chain.Invalid("<value omitted>", "leaf certificate was not issued to the requested public key")
+		chain.Invalid(field.OmitValueType{}, "leaf certificate was not issued to the requested public key")
 		return
 	}
 	for name, at := range map[string]*metav1.Time{"notBefore": s.NotBefore, "notAfter": s.NotAfter, "beginRefreshAt": s.BeginRefreshAt} {

@@ -113,11 +113,8 @@ func checkDeviceClaimSpec(c Check, s *resourcev1.ResourceClaimSpec) {
 	}
 	checkEach(c.At("constraints"), claim.Constraints, func(c Check, constraint *resourcev1.DeviceConstraint) {
 		checkRequestNames(c.At("requests"), constraint.Requests, claim)
-		switch countSet(constraint.MatchAttribute != nil, constraint.DistinctAttribute != nil) {
-		case 0:
+		if constraint.MatchAttribute == nil && constraint.DistinctAttribute == nil { // upstream lets both pass, whatever it says here
 			c.Required(`exactly one of "matchAttribute" or "distinctAttribute" is required, but multiple fields are set`)
-		case 2:
-			c.Invalid(nil, `exactly one of "matchAttribute" or "distinctAttribute" is required, but multiple fields are set`)
 		}
 	})
 	checkEach(c.At("config"), claim.Config, func(c Check, config *resourcev1.DeviceClaimConfiguration) {

@@ -75,7 +75,9 @@ func checkResourceSlice(c Check, slice, old *resourceSlice) {
 		c.At("driver").Warn("driver names should be lowercase; %q contains uppercase characters", s.Driver)
 	}
 	checkPoolName(c.At("pool", "name"), s.Pool.Name)
-	notNegative(c.At("pool", "generation"), s.Pool.Generation)
+	if s.Pool.Generation < 0 {
+		c.At("pool", "generation").Invalid(s.Pool.Generation, "must be greater than or equal to zero")
+	}
 	if s.Pool.ResourceSliceCount <= 0 {
 		c.At("pool", "resourceSliceCount").Invalid(s.Pool.ResourceSliceCount, "must be greater than zero")
 	}
@@ -136,8 +138,8 @@ func checkDevice(c Check, d *resourcev1.Device, choosesNodes bool) {
 		c.Invalidf(n, "the total number of attributes and capacities must not exceed %d", most)
 	}
 	for name, a := range d.Attributes {
+		checkQualifiedName(c.At("attributes"), name)
 		c := c.At("attributes").Key(string(name))
-		checkQualifiedName(c, name)
 		c.At("string").MaxBytes(*orZero(a.StringValue), resourcev1.DeviceAttributeMaxValueLength)
 		if a.VersionValue != nil {
 			if _, err := semver.Parse(*a.VersionValue); err != nil {
@@ -147,9 +149,8 @@ func checkDevice(c Check, d *resourcev1.Device, choosesNodes bool) {
 		}
 	}
 	for name, capacity := range d.Capacity {
-		c := c.At("capacity").Key(string(name))
-		checkQualifiedName(c, name)
-		switch c := c.At("requestPolicy"); {
+		checkQualifiedName(c.At("capacity"), name)
+		switch c := c.At("capacity").Key(string(name)).At("requestPolicy"); {
 		case capacity.RequestPolicy == nil:
 		case !isTrue(d.AllowMultipleAllocations):
 			c.Forbidden("allowMultipleAllocations must be true")
@@ -217,11 +218,13 @@ func checkRequestRange(c Check, r *resourcev1.CapacityRequestPolicyRange, fallba
 	}
 	c.At("min").NotNegativeQuantity(*r.Min)
 	ordered(c.At("min"), *r.Min, capacity, "min is larger than capacity value")
-	ordered(c.At("min"), *r.Min, fallback, "min is larger than default")
+	if compare(fallback, *r.Min) < 0 {
+		c.At("default").Invalidf(fallback.String(), "default is less than min: %s", new(r.Min.DeepCopy()))
+	}
 	if r.Max != nil {
 		ordered(c.At("max"), *r.Min, *r.Max, "min is larger than max")
 		ordered(c.At("max"), *r.Max, capacity, "max is larger than capacity value")
-		ordered(c.At("max"), fallback, *r.Max, "default is larger than max")
+		ordered(c.At("default"), fallback, *r.Max, "default is more than max")
 	}
 	if r.Step == nil {
 		return
@@ -236,8 +239,7 @@ func checkRequestRange(c Check, r *resourcev1.CapacityRequestPolicyRange, fallba
 		if q == nil {
 			continue
 		}
-		distance := q.DeepCopy()
-		if distance.Sub(*r.Min); distance.MilliValue()%max(step.MilliValue(), 1) != 0 {
+		if (q.Value()-r.Min.Value())%max(step.Value(), 1) != 0 {
 			c.At("step").Invalidf(q, "value is not a multiple of a given step (%s) from (%s)", step.String(), new(r.Min.DeepCopy()).String())
 		}
 	}

@@ -19,9 +19,10 @@ func runtimeClasses() *Kind {
 }
 
 func checkRuntimeClass(c Check, r, old *runtimeClass) {
-	if old != nil && r.Handler != old.Handler {
-		c.At("handler").Unchanged(r.Handler, old.Handler)
-	} else if c.At("handler").NotEmpty(r.Handler) {
+	if old != nil {
+		c.At("handler").immutable(r.Handler, old.Handler)
+	}
+	if c.At("handler").NotEmpty(r.Handler) && old == nil {
 		c.At("handler").DNSLabel(r.Handler)
 	}
 	if r.Overhead != nil {
@@ -33,7 +34,7 @@ func checkRuntimeClass(c Check, r, old *runtimeClass) {
 	c, s := c.At("scheduling"), r.Scheduling
 	c.At("nodeSelector").Labels(s.NodeSelector)
 	for key := range s.NodeSelector {
-		warnNodeLabel(c.At("nodeSelector"), key)
+		adviseOnNodeLabel(c.At("nodeSelector"), key)
 	}
 	checkTolerations(c.At("tolerations"), s.Tolerations)
 	var tolerated seen[corev1.Toleration]

@@ -83,7 +83,7 @@ func CheckServiceAddresses(c Check, svc *corev1.Service) {
 
 	before := c.Errors()
 	for i, ip := range s.ClusterIPs {
-		if i > 0 || ip != corev1.ClusterIPNone {
+		if ip != corev1.ClusterIPNone || s.ClusterIPs[0] != corev1.ClusterIPNone {
 			ips.Index(i).IP(ip)
 		} else if len(s.ClusterIPs) > 1 {
 			ips.Invalid(s.ClusterIPs, "'None' must be the first and only value")
@@ -260,7 +260,7 @@ func warnService(c Check, svc *corev1.Service) {
 			spec.At("clusterIPs").Index(i).WarnIP(ip)
 		}
 	}
-	if len(s.ExternalIPs) > 0 {
+	if len(s.ExternalIPs) > 0 && !isHeadless(s) {
 		c.Warn("spec.externalIPs is deprecated and may no longer be implemented in some clusters")
 	}
 	for i, ip := range s.ExternalIPs {

@@ -14,7 +14,7 @@ func serviceCIDRs() *Kind {
 	return Def[*serviceCIDR]{
 		Names:    Names{Version: networkingv1.SchemeGroupVersion, Plural: "servicecidrs"},
 		Validate: checkServiceCIDR,
-		Status:   &Sub[*serviceCIDR]{Prepare: keepMetadata[*serviceCIDR]},
+		Status:   guardedStatus[*serviceCIDR](nil),
 		Table: Table[*serviceCIDR]{Columns: []Column[*serviceCIDR]{
 			textColumn("CIDRs", "The ranges that Services get addresses from.", func(s *serviceCIDR) string { return strings.Join(s.Spec.CIDRs, ",") }),
 		}},
@@ -45,11 +45,11 @@ func checkServiceCIDR(c Check, s, old *serviceCIDR) {
 	case 2:
 		first, err1 := netip.ParsePrefix(ranges[0])
 		second, err2 := netip.ParsePrefix(ranges[1])
-		if err1 != nil || err2 != nil || first.Addr().Is4() == second.Addr().Is4() {
-			c.Invalid(s.Spec, "may specify no more than one IP for each IP family, i.e 192.168.0.0/24 and 2001:db8::/64")
+		if err1 == nil && err2 == nil && first.Addr().Is4() == second.Addr().Is4() {
+			c.Invalid(ranges, "may specify no more than one IP for each IP family, i.e 192.168.0.0/24 and 2001:db8::/64")
 		}
 	default:
-		c.Invalid(s.Spec, "may only hold up to 2 values")
+		c.Invalid(ranges, "may only hold up to 2 values")
 		return
 	}
 	for i, cidr := range ranges {

@@ -44,15 +44,15 @@ func checkStorageClass(c Check, s, old *storageClass) {
 	oneOf(c.At("volumeBindingMode"), *s.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
 	var terms seen[string]
 	for i, term := range s.AllowedTopologies {
-		if c := c.At("allowedTopologies").Index(i).At("matchLabelExpressions"); terms.again(checkTopologyTerm(c, term)) {
+		if c := c.At("allowedTopologies").Index(i).At("matchLabelExpressions"); terms.again(checkTopologyTerm(c, term)) || len(term.MatchLabelExpressions) == 0 {
 			c.Duplicate("")
 		}
 	}
 	if old != nil {
-		c.At("parameters").Unchanged(s.Parameters, old.Parameters)
-		c.At("provisioner").Unchanged(s.Provisioner, old.Provisioner)
-		c.At("reclaimPolicy").Unchanged(s.ReclaimPolicy, old.ReclaimPolicy)
-		c.At("volumeBindingMode").Unchanged(s.VolumeBindingMode, old.VolumeBindingMode)
+		c.At("parameters").immutable(s.Parameters, old.Parameters)
+		c.At("provisioner").immutable(s.Provisioner, old.Provisioner)
+		c.At("reclaimPolicy").immutable(s.ReclaimPolicy, old.ReclaimPolicy)
+		c.At("volumeBindingMode").immutable(s.VolumeBindingMode, old.VolumeBindingMode)
 	}
 }
 
@@ -66,7 +66,7 @@ func checkTopologyTerm(c Check, term corev1.TopologySelectorTerm) string {
 		}
 		checkUnique(c.At("values"), e.Values, itself)
 		c.At("key").LabelKey(e.Key)
-		warnNodeLabel(c.At("key"), e.Key)
+		adviseOnNodeLabel(c.At("key"), e.Key)
 		if _, repeated := meaning[e.Key]; repeated {
 			c.At("key").Duplicate(e.Key)
 		}

@@ -27,8 +27,17 @@ func storageVersionMigrations() *Kind {
 			}
 		},
 		Status: guardedStatus(checkMigrationStatus),
-		Table: Table[*migration]{NoAge: true, Columns: []Column[*migration]{
+		Table: Table[*migration]{NoAge: true, NoName: true, Columns: []Column[*migration]{
+			textColumn("Name", "The object's name.", (*migration).GetName),
 			textColumn("Resource", "The resource whose objects are rewritten.", func(m *migration) string { return schema.GroupResource(m.Spec.Resource).String() }),
+			textColumn("Status", "How far it has come.", func(m *migration) string {
+				for _, state := range []migrationv1.MigrationConditionType{migrationv1.MigrationFailed, migrationv1.MigrationSucceeded, migrationv1.MigrationRunning} {
+					if meta.IsStatusConditionTrue(m.Status.Conditions, string(state)) {
+						return string(state)
+					}
+				}
+				return "Unknown"
+			}),
 		}},
 	}.Build()
 }

@@ -66,9 +66,19 @@ func canonical(body []byte) string {
 		return fmt.Sprint(entry["manager"], entry["operation"], entry["subresource"], entry["apiVersion"])
 	}
 	slices.SortFunc(owners, func(a, b any) int { return cmp.Compare(name(a), name(b)) })
+	status, _ := o["status"].(tree)
+	for _, name := range []string{"resourceRules", "nonResourceRules"} { // a user's rights come in no order
+		rules, _ := status[name].([]any)
+		slices.SortFunc(rules, func(a, b any) int { return cmp.Compare(encode(a), encode(b)) })
+	}
 	columns, _ := o["columnDefinitions"].([]any)
 	for _, column := range columns {
 		delete(column.(tree), "description")
+	}
+	rows, _ := o["rows"].([]any)
+	for _, row := range rows { // clients ignore a cell that has no column
+		cells, _ := row.(tree)["cells"].([]any)
+		row.(tree)["cells"] = cells[:min(len(cells), len(columns))]
 	}
 	return encode(o)
 }
@@ -82,6 +92,7 @@ var chosen = regexp.MustCompile(strings.Join([]string{
 	`\b3(?:008[6-9]|009\d|0[1-9]\d\d|[12]\d{3})\b`,
 	`"resourceVersion":"\d+"`,
 	`"token":"ey[^"]+"`,
+	`X509SHA256=\w+`,
 }, "|"))
 
 var seconds = regexp.MustCompile(`\b\d+s\b`)
@@ -216,7 +227,7 @@ func compareValues(found []difference, path string, want, got any) []difference 
 	gotList, bothLists := got.([]any)
 	switch {
 	case reflect.DeepEqual(want, got):
-	case isObject && bothObjects:
+	case isObject && bothObjects && (path != "" || wantObject["kind"] == gotObject["kind"]):
 		either := tree{}
 		maps.Copy(either, wantObject)
 		maps.Copy(either, gotObject)

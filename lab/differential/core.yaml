@@ -1,6 +1,6 @@
 # Samples for the core group. Fixtures exist on both sides throughout; objects grow from seeds.
 fixtures:
-- {apiVersion: v1, kind: Namespace, metadata: {name: plain}}
+- {apiVersion: v1, kind: Namespace, metadata: {name: plain, labels: {resource.kubernetes.io/admin-access: "true"}}}
 - {apiVersion: v1, kind: Namespace, metadata: {name: apart}}
 - apiVersion: v1
   kind: Namespace

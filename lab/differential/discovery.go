@@ -14,6 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
+// addOn is the one group that Proa has built in, and upstream gets from metrics-server.
+const addOn = "metrics.k8s.io"
+
 // resource is one that upstream serves. Group and Version are those of its bodies.
 type resource struct {
 	metav1.APIResource
@@ -72,7 +75,9 @@ func catalog(s server) (map[string]*resource, error) {
 	versions := []schema.GroupVersion{{Version: "v1"}}
 	for _, group := range groups.Groups {
 		for _, v := range group.Versions {
-			versions = append(versions, schema.GroupVersion{Group: group.Name, Version: v.Version})
+			if group.Name != addOn {
+				versions = append(versions, schema.GroupVersion{Group: group.Name, Version: v.Version})
+			}
 		}
 	}
 	all := map[string]*resource{}

@@ -23,6 +23,7 @@ places:
 - {match: 'Endpoint\.addresses$', values: [10.1.1.1, "fd00::1", a.b]}
 - {match: 'JSONSchemaProps\.type$', values: [string, integer, object, array]}
 seeds:
+- {apiVersion: authorization.k8s.io/v1, kind: LocalSubjectAccessReview, spec: {user: a, resourceAttributes: {namespace: plain, verb: get, resource: pods}}}
 - {apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.a.test}, spec: {group: a.test, version: v1, groupPriorityMinimum: 1, versionPriority: 1}}
 - apiVersion: apiregistration.k8s.io/v1
   kind: APIService

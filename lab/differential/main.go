@@ -70,6 +70,9 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
+	if err := both.compareBuiltIn(r); err != nil {
+		return err
+	}
 	// Stored webhooks and policies would act on the other resources, for a moment even once deleted.
 	slices.SortStableFunc(resources, func(a, b *resource) int { return cmp.Compare(a.rank(), b.rank()) })
 	types := &schemas{from: both.upstream}

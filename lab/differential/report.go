@@ -42,6 +42,9 @@ func (r *report) add(resource string, found []difference, x exchange) bool {
 			continue
 		}
 		key := d.severity.String() + d.cause
+		if d.severity == stores && strings.HasPrefix(d.cause, "metadata.") {
+			key += resource // every kind has these fields, and its own reasons
+		}
 		c := r.causes[key]
 		if c == nil {
 			c = &cause{difference: d, example: x}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/network"
@@ -86,10 +87,13 @@ func startPair(ctx context.Context) (both pair, stop func(), err error) {
 	if err != nil {
 		return both, nil, err
 	}
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	proa, err := cluster.Start(ctx, cluster.Options{
 		Listen: "127.0.0.1:0", Network: network.Settings{Ranges: network.DefaultRanges()}, NoControllers: true, Log: log,
-		Mutated: func(r store.Resource, key object.Key) { log.Error("a shared object was edited", "resource", r, "key", key) },
+		Mutated: func(r store.Resource, key object.Key) {
+			log.Error("a shared object was edited", "resource", r, "key", key)
+		},
 	})
 	if err != nil {
 		return both, nil, err
@@ -125,13 +129,13 @@ func (p pair) install(objects []*unstructured.Unstructured) error {
 	return nil
 }
 
-// settle waits until the servers' own controllers have left an object alone for a while.
+// settle waits until the servers' own controllers have left an object alone for a while, and longer if they disagree.
 func (p pair) settle(path string) (upstream, proa answer) {
 	get := request{Method: http.MethodGet, Path: path}
-	_ = wait.PollUntilContextTimeout(context.Background(), 100*time.Millisecond, 5*time.Second, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(context.Background(), 100*time.Millisecond, 2*time.Second, true, func(context.Context) (bool, error) {
 		lastUpstream, lastProa := upstream.Body, proa.Body
 		upstream, proa = p.do(get, get)
-		return upstream.Body == lastUpstream && proa.Body == lastProa, nil
+		return upstream.Body == lastUpstream && proa.Body == lastProa && mask(upstream.Body) == mask(proa.Body), nil
 	})
 	return upstream, proa
 }

@@ -31,12 +31,13 @@ func BuiltIn(s *store.Store, authz authorizer.UnconditionalAuthorizer) []admissi
 	return slices.Concat(
 		[]admission.Interface{keepSystemNamespaces()},
 		b.limitRanges(),
-		[]admission.Interface{b.serviceAccounts(), b.nodeRestriction(), taintNewNodes(), b.podSecurity()},
+		[]admission.Interface{b.serviceAccounts(), b.mountableSecrets(), b.nodeRestriction(), taintNewNodes(), b.podSecurity()},
 		b.priorities(),
 		[]admission.Interface{defaultTolerations()},
 		b.storage(),
 		[]admission.Interface{b.runtimeClasses()},
 		b.certificates(),
+		b.devices(),
 		[]admission.Interface{b.defaultIngressClass(), b.topologyLabels(), b.nodeHasFeatures(), b.resizeFitsNode()},
 	)
 }

@@ -69,7 +69,7 @@ func (b builtIn) topologyLabels() admission.Interface {
 	return &rule[object.Object]{resource: podsResource, subresources: []string{"", "binding"}, on: onCreate,
 		mutate: func(_ context.Context, w write[object.Object]) error {
 			name := object.NodeOf(w.Object)
-			if binding, ok := w.Object.(*corev1.Binding); ok {
+			if binding, ok := w.Object.(*corev1.Binding); ok && binding.Target.Kind == "Node" {
 				name = binding.Target.Name
 			}
 			node := find[*corev1.Node](b.store, nodesResource, "", name)

@@ -122,6 +122,9 @@ func (r nodeRestriction) checkMirror(node string, pod *corev1.Pod) error {
 		return fmt.Errorf("node %q can only create pods with spec.nodeName set to itself", node)
 	}
 	self := find[*corev1.Node](r.store, nodesResource, "", node)
+	if len(pod.OwnerReferences) == 0 {
+		return fmt.Errorf("node %q can only create pods with an owner reference set to itself", node)
+	}
 	if owners := pod.OwnerReferences; self == nil || len(owners) != 1 || owners[0].Kind != "Node" || owners[0].UID != self.UID ||
 		owners[0].Controller == nil || !*owners[0].Controller || owners[0].BlockOwnerDeletion != nil && *owners[0].BlockOwnerDeletion {
 		return fmt.Errorf("node %q can only create pods with a single controller owner reference set to itself", node)
@@ -156,7 +159,9 @@ func checkNode(name string, node, old *corev1.Node) error {
 			}
 		}
 	}
-	if slices.Sort(forbidden); forbidden != nil {
+	if slices.Sort(forbidden); forbidden != nil && old == nil {
+		return fmt.Errorf("node %q is not allowed to set the following labels: %s", name, strings.Join(forbidden, ", "))
+	} else if forbidden != nil {
 		return fmt.Errorf("is not allowed to modify labels: %s", strings.Join(slices.Compact(forbidden), ", "))
 	}
 	return nil

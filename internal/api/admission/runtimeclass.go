@@ -68,10 +68,22 @@ func addScheduling(spec *corev1.PodSpec, scheduling *nodev1.Scheduling) error {
 		}
 		spec.NodeSelector[key] = value
 	}
-	for _, toleration := range scheduling.Tolerations {
-		if !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool { return equality.Semantic.DeepEqual(t, toleration) }) {
-			spec.Tolerations = append(spec.Tolerations, *toleration.DeepCopy())
+	all := slices.Concat(spec.Tolerations, scheduling.DeepCopy().Tolerations)
+	spec.Tolerations = nil
+	for i, t := range all {
+		covered := func(by corev1.Toleration) bool { return covers(by, t) }
+		widened := func(by corev1.Toleration) bool { return covers(by, t) && !equality.Semantic.DeepEqual(by, t) }
+		if !slices.ContainsFunc(spec.Tolerations, covered) && !slices.ContainsFunc(all[i+1:], widened) {
+			spec.Tolerations = append(spec.Tolerations, t)
 		}
 	}
 	return nil
+}
+
+// covers reports whether one toleration tolerates all that another does, and for at least as long.
+func covers(wide, t corev1.Toleration) bool {
+	anyValue := wide.Operator == corev1.TolerationOpExists
+	lasts := wide.Effect != corev1.TaintEffectNoExecute || wide.TolerationSeconds == nil || t.TolerationSeconds != nil && *t.TolerationSeconds <= *wide.TolerationSeconds
+	return equality.Semantic.DeepEqual(wide, t) || lasts && (wide.Key == t.Key || wide.Key == "" && anyValue) &&
+		(wide.Effect == t.Effect || wide.Effect == "") && (anyValue || t.Operator == corev1.TolerationOpEqual && t.Value == wide.Value)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,11 +49,7 @@ func (b builtIn) serviceAccounts() admission.Interface {
 			if pods.Mirror(w.Object) {
 				return checkMirror(w.Object)
 			}
-			account, err := b.accountOf(w.Object)
-			if err != nil || account.Annotations["kubernetes.io/enforce-mountable-secrets"] != "true" {
-				return err
-			}
-			return checkMountable(w.Object, account)
+			return nil
 		}}
 }
 
@@ -133,13 +130,67 @@ func checkMirror(pod *corev1.Pod) error {
 	return nil
 }
 
-func checkMountable(pod *corev1.Pod, account *corev1.ServiceAccount) error {
-	for ref := range pods.References(pod) {
-		listed := slices.ContainsFunc(account.Secrets, func(s corev1.ObjectReference) bool { return s.Name == ref.Name })
-		pulls := corev1.LocalObjectReference{Name: ref.Name}
-		if ref.Resource == "secrets" && !listed && !(slices.Contains(account.ImagePullSecrets, pulls) && slices.Contains(pod.Spec.ImagePullSecrets, pulls)) {
-			return fmt.Errorf("secret %q is not allowed because service account %s does not reference that secret", ref.Name, account.Name)
+// mountableSecrets holds a pod to the secrets that its account lists, if the account asks for that.
+func (b builtIn) mountableSecrets() admission.Interface {
+	return &rule[*corev1.Pod]{resource: podsResource, subresources: []string{"", "ephemeralcontainers"}, on: onWrite,
+		validate: func(_ context.Context, w write[*corev1.Pod]) error {
+			if pods.Mirror(w.Object) || !w.creating() && w.GetSubresource() == "" {
+				return nil
+			}
+			account, err := b.accountOf(w.Object)
+			if err != nil {
+				return err
+			}
+			if enforced, _ := strconv.ParseBool(account.Annotations["kubernetes.io/enforce-mountable-secrets"]); !enforced {
+				return nil
+			}
+			for use, name := range secretUses(&w.Object.Spec, w.creating()) {
+				if !slices.ContainsFunc(account.Secrets, func(s corev1.ObjectReference) bool { return s.Name == name }) {
+					return fmt.Errorf("%s secret.secretName=%q is not allowed because service account %s does not reference that secret", use, name, account.Name)
+				}
+			}
+			for i, pull := range w.Object.Spec.ImagePullSecrets {
+				if w.creating() && !slices.Contains(account.ImagePullSecrets, pull) {
+					return fmt.Errorf("imagePullSecrets[%d].name=%q is not allowed because service account %s does not reference that imagePullSecret", i, pull.Name, account.Name)
+				}
+			}
+			return nil
+		}}
+}
+
+// secretUses yields where a secret is mounted or read, and its name. A pod that exists can gain only ephemeral containers.
+func secretUses(spec *corev1.PodSpec, creating bool) iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
+		more := true
+		use := func(where, name string) { more = more && yield(where, name) }
+		inContainer := func(role string, c *corev1.Container) {
+			for _, v := range c.Env {
+				if v.ValueFrom != nil && v.ValueFrom.SecretKeyRef != nil {
+					use(fmt.Sprintf("%s %s with envVar %s referencing", role, c.Name, v.Name), v.ValueFrom.SecretKeyRef.Name)
+				}
+			}
+			for _, from := range c.EnvFrom {
+				if from.SecretRef != nil {
+					use(fmt.Sprintf("%s %s with envFrom referencing", role, c.Name), from.SecretRef.Name)
+				}
+			}
+		}
+		for i := range spec.EphemeralContainers {
+			inContainer("ephemeral container", (*corev1.Container)(&spec.EphemeralContainers[i].EphemeralContainerCommon))
+		}
+		if !creating {
+			return
+		}
+		for _, v := range spec.Volumes {
+			if v.Secret != nil {
+				use("volume with", v.Secret.SecretName)
+			}
+		}
+		for i := range spec.InitContainers {
+			inContainer("init container", &spec.InitContainers[i])
+		}
+		for i := range spec.Containers {
+			inContainer("container", &spec.Containers[i])
 		}
 	}
-	return nil
 }

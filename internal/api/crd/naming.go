@@ -2,6 +2,7 @@ package crd
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
@@ -50,6 +51,9 @@ func setCondition(d *definition, t extensionsv1.CustomResourceDefinitionConditio
 // grantNames accepts each name that is free, and reports whether all were.
 func grantNames(d *definition, taken takenNames) (all bool) {
 	wanted, accepted := &d.Spec.Names, &d.Status.AcceptedNames
+	if reflect.DeepEqual(wanted, accepted) && apihelpers.FindCRDCondition(d, extensionsv1.NamesAccepted) != nil {
+		return true
+	}
 	all = true
 	reason, message := "NoConflicts", "no conflicts found"
 	free := func(conflict string, pool sets.Set[string], own []string, names ...string) bool {

@@ -83,7 +83,7 @@ func (v *version) allFromStored(_ context.Context, stored []object.Object) ([]ob
 		if results[i] != nil {
 			continue
 		}
-		if results[i], converted = converted[0], converted[1:]; f.converted != nil {
+		if results[i], converted = converted[0], converted[1:]; f.converted != nil && revisionOf(stored[i]) != 0 { // a dry run has no revision
 			f.converted.Add(key(stored[i]), results[i])
 		}
 	}

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -49,19 +52,28 @@ func (id identity) decide(ctx context.Context, who user.Info, r *authorizationv1
 			User: who, ResourceRequest: true, Verb: r.Verb, Namespace: r.Namespace, APIGroup: r.Group, APIVersion: cmp.Or(r.Version, "*"),
 			Resource: r.Resource, Subresource: r.Subresource, Name: r.Name,
 		}
-		// No rule here depends on labels, so only the field selector can change the answer.
 		request.FieldSelectorRequirements, request.FieldSelectorParsingErr = fieldRequirements(r.FieldSelector)
+		request.LabelSelectorRequirements, request.LabelSelectorParsingErr = labelRequirements(r.LabelSelector)
 	} else if other != nil {
 		request.Verb, request.Path = other.Verb, other.Path
 	}
 	decision, reason, err := id.auth.Authorizer.Authorize(ctx, request)
 	status := authorizationv1.SubjectAccessReviewStatus{Allowed: decision == authorizer.DecisionAllow, Denied: decision == authorizer.DecisionDeny, Reason: reason}
-	if request.FieldSelectorParsingErr != nil {
-		err = errors.Join(err, errors.New("spec.resourceAttributes.fieldSelector ignored due to parse error"))
-	}
+	var problems []string
 	if err != nil {
-		status.EvaluationError = err.Error()
+		problems = append(problems, err.Error())
 	}
+	ignored := func(selector string, err error, kept int) {
+		if err != nil && kept > 0 {
+			selector += " partially"
+		}
+		if err != nil {
+			problems = append(problems, "spec.resourceAttributes."+selector+" ignored due to parse error")
+		}
+	}
+	ignored("fieldSelector", request.FieldSelectorParsingErr, len(request.FieldSelectorRequirements))
+	ignored("labelSelector", request.LabelSelectorParsingErr, len(request.LabelSelectorRequirements))
+	status.EvaluationError = strings.Join(problems, "; ")
 	return status
 }
 
@@ -81,9 +93,31 @@ func fieldRequirements(selector *authorizationv1.FieldSelectorAttributes) (requi
 	for _, r := range selector.Requirements {
 		if operator, known := operators[r.Operator]; known && len(r.Values) == 1 {
 			requirements = append(requirements, fields.Requirement{Field: r.Key, Operator: operator, Value: r.Values[0]})
+		} else {
+			err = fmt.Errorf("the requirement on field %q is not that it has or lacks one value", r.Key)
 		}
 	}
-	return requirements, nil
+	return requirements, err
+}
+
+// labelRequirements is [fieldRequirements] for labels.
+func labelRequirements(selector *authorizationv1.LabelSelectorAttributes) (requirements labels.Requirements, err error) {
+	if selector == nil {
+		return nil, nil
+	}
+	if selector.RawSelector != "" {
+		return labels.ParseToRequirements(selector.RawSelector)
+	}
+	for _, r := range selector.Requirements {
+		parsed, problem := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{r}})
+		if problem != nil {
+			err = problem
+			continue
+		}
+		one, _ := parsed.Requirements()
+		requirements = append(requirements, one...)
+	}
+	return requirements, err
 }
 
 func (id identity) reviewRules(_ context.Context, req *api.Request, body object.Object) (object.Object, error) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	migrationv1 "k8s.io/api/storagemigration/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -25,6 +26,9 @@ const (
 	succeeded = string(migrationv1.MigrationSucceeded)
 	failed    = string(migrationv1.MigrationFailed)
 )
+
+// resourceGrace is how long a migration waits for its resource, whose definition may be applied along with it.
+const resourceGrace = time.Minute
 
 type migration = migrationv1.StorageVersionMigration
 
@@ -51,7 +55,9 @@ func (m migrator) sync(ctx context.Context, key object.Key) (controller.Next, er
 	}
 	resource := schema.GroupResource(wanted.Spec.Resource)
 	i := slices.IndexFunc(served, func(s client.Served) bool { return s.Resource.GroupResource() == resource })
-	switch {
+	switch deadline := wanted.CreationTimestamp.Add(resourceGrace); {
+	case i < 0 && time.Now().Before(deadline):
+		return controller.Next{At: time.Now().Add(time.Second)}, nil
 	case i < 0:
 		return controller.Next{}, m.report(ctx, wanted, failed, "StorageVersionMigrationFailed", fmt.Sprintf("resource %s is not stored in this cluster", resource))
 	case !meta.IsStatusConditionTrue(wanted.Status.Conditions, running):
