@@ -1,13 +1,11 @@
 package api
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"reflect"
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
@@ -65,13 +63,12 @@ func (a *API) Patch(ctx context.Context, req *Request, kind types.PatchType, pat
 type parsedPatch struct {
 	edit   func(document []byte) ([]byte, error)
 	strays []error
-	// touches holds the top-level fields that the patch may change, or is nil if it may change any.
-	touches          map[string]any
-	touchesOwnership bool
+	// touches is the patch itself, where that shows which fields it may change.
+	touches map[string]any
 }
 
 func parsePatch(k *kinds.Kind, kind types.PatchType, patch []byte) (*parsedPatch, error) {
-	p := &parsedPatch{touchesOwnership: true}
+	p := &parsedPatch{}
 	if kind == types.JSONPatchType {
 		operations, err := jsonpatch.DecodePatch(patch)
 		if err != nil {
@@ -109,41 +106,15 @@ func parsePatch(k *kinds.Kind, kind types.PatchType, patch []byte) (*parsedPatch
 	if p.strays, err = kjson.UnmarshalStrict(patch, &p.touches); err != nil {
 		return nil, apierrors.NewBadRequest("error decoding patch: " + err.Error())
 	}
-	if k.Custom != nil || bytes.Contains(patch, []byte(`"$patch"`)) || hasDirective(p.touches) {
+	if k.Custom != nil {
 		p.touches = nil
-	} else if metadata, ok := p.touches["metadata"].(map[string]any); ok {
-		_, named := metadata["managedFields"]
-		p.touchesOwnership = named || hasDirective(metadata)
 	}
 	return p, nil
 }
 
-func hasDirective(patch map[string]any) bool {
-	for key := range patch {
-		if strings.HasPrefix(key, "$") {
-			return true
-		}
-	}
-	return false
-}
-
 // applyTo takes through JSON only what the patch touches, as that is most of a patch's cost.
 func (p *parsedPatch) applyTo(k *kinds.Kind, old object.Object) (o object.Object, strays []error, err error) {
-	part := object.Shallow(old)
-	var untouched []int
-	if p.touches != nil {
-		fields := reflect.ValueOf(part).Elem()
-		for i := range fields.NumField() {
-			name, _, _ := strings.Cut(fields.Type().Field(i).Tag.Get("json"), ",")
-			if _, touched := p.touches[name]; !touched && name != "" {
-				untouched = append(untouched, i)
-				fields.Field(i).SetZero()
-			}
-		}
-	}
-	if !p.touchesOwnership {
-		part.SetManagedFields(nil)
-	}
+	part, restore := object.Narrow(old, mentioned(p.touches))
 	document, err := json.Marshal(part)
 	if err != nil {
 		return nil, nil, err
@@ -154,16 +125,25 @@ func (p *parsedPatch) applyTo(k *kinds.Kind, old object.Object) (o object.Object
 	if o, strays, err = decodeJSON(k, document); err != nil {
 		return nil, nil, invalidPatch(document, err)
 	}
-	if untouched != nil {
-		to, from := reflect.ValueOf(o).Elem(), reflect.ValueOf(object.Copy(old)).Elem()
-		for _, i := range untouched {
-			to.Field(i).Set(from.Field(i))
+	restore(o)
+	return o, strays, nil
+}
+
+// mentioned selects the fields that a merge patch names. One with a directive may change the others too.
+func mentioned(patch map[string]any) object.Selection {
+	if patch == nil {
+		return nil
+	}
+	for key := range patch {
+		if strings.HasPrefix(key, "$") {
+			return nil
 		}
 	}
-	if !p.touchesOwnership {
-		o.SetManagedFields(old.GetManagedFields())
+	return func(name string) (bool, object.Selection) {
+		value, named := patch[name]
+		within, _ := value.(map[string]any)
+		return named, mentioned(within)
 	}
-	return o, strays, nil
 }
 
 func invalidPatch(document []byte, err error) error {

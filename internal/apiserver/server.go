@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
@@ -143,12 +144,22 @@ func (s *Server) HandleOpen(path string, h http.Handler) {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	growStack()
 	x := &exchange{Server: s, w: w, r: r, received: time.Now()}
 	defer x.account()
 	defer x.finish()
 	if err := x.serve(); err != nil {
 		x.fail(err)
 	}
+}
+
+// growStack has a request's goroutine move its stack once, while that is shallow. Left to itself it would
+// do so several times, deep in the write path, at a tenth of the request's cost.
+//
+//go:noinline
+func growStack() {
+	var room [20 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 func (x *exchange) serve() (err error) {

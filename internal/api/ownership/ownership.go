@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+	"sigs.k8s.io/structured-merge-diff/v6/schema"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
 	"github.com/proa-project/proa/internal/object"
@@ -30,10 +31,9 @@ const (
 	crowded = 10
 )
 
-// Scheme makes, defaults and converts objects.
+// Scheme makes and converts objects.
 type Scheme interface {
 	runtime.ObjectCreater
-	runtime.ObjectDefaulter
 	runtime.ObjectConvertor
 }
 
@@ -55,6 +55,8 @@ type Tracker struct {
 	subresource string
 	library     *managedfields.FieldManager
 	shaper      shaper
+	schema      *schema.Schema
+	root        schema.TypeRef
 	outcomes    *lru.Cache // shape → []outcome
 }
 
@@ -79,7 +81,7 @@ func New(c Config) (*Tracker, error) {
 	apiVersion := gvk.GroupVersion().String()
 	filters := fieldpath.NewExcludeFilterSetMap(map[fieldpath.APIVersion]*fieldpath.Set{fieldpath.APIVersion(apiVersion): resets})
 	// The form for custom resources is the one that needs no internal version to convert through.
-	library, err := managedfields.NewDefaultCRDFieldManager(c.Types, c.Scheme, c.Scheme, c.Scheme, gvk, gvk.GroupVersion(), c.Subresource, filters)
+	library, err := managedfields.NewDefaultCRDFieldManager(ownerless{c.Types}, c.Scheme, noDefaults{}, c.Scheme, gvk, gvk.GroupVersion(), c.Subresource, filters)
 	if err != nil {
 		return nil, err
 	}
@@ -93,21 +95,10 @@ func New(c Config) (*Tracker, error) {
 		subresource: c.Subresource,
 		library:     library,
 		shaper:      newShaper(value.Schema(), value.TypeRef()),
+		schema:      value.Schema(),
+		root:        value.TypeRef(),
 		outcomes:    lru.New(rememberedShapes),
 	}, nil
-}
-
-// Apply returns old, which is nil for a new object, with a configuration merged into it.
-func (t *Tracker) Apply(applied *unstructured.Unstructured, old object.Object, manager string, force bool) (object.Object, error) {
-	if old == nil {
-		old = t.empty
-	}
-	// A shallow copy, because the library sets the owners of the live object if it has none.
-	merged, err := t.library.Apply(object.Shallow(old), applied.DeepCopy(), manager, force)
-	if err != nil {
-		return nil, err
-	}
-	return merged.(object.Object), nil
 }
 
 // Update records in o that manager owns what differs from old, which is nil for a new object.

@@ -1,6 +1,8 @@
 package ownership
 
 import (
+	"bytes"
+	"encoding/json"
 	"math/rand/v2"
 	"testing"
 	"testing/synctest"
@@ -10,7 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"sigs.k8s.io/structured-merge-diff/v6/typed"
 )
 
 func randomEdit(random *rand.Rand, pod *corev1.Pod) {
@@ -45,7 +50,18 @@ func randomEdit(random *rand.Rand, pod *corev1.Pod) {
 	}
 }
 
-func TestRememberedOwnersAreThoseThatTheLibraryGives(t *testing.T) {
+// validating hands the library whole, checked objects, as upstream does.
+type validating struct{ managedfields.TypeConverter }
+
+func (c validating) ObjectToTyped(o runtime.Object, options ...typed.ValidationOptions) (*typed.TypedValue, error) {
+	value, err := c.TypeConverter.ObjectToTyped(o, options...)
+	if err != nil {
+		return nil, err
+	}
+	return value, value.Validate(options...)
+}
+
+func podTrackers(t *testing.T) (*Tracker, *managedfields.FieldManager, *corev1.Pod) {
 	scheme := runtime.NewScheme()
 	if err := corev1.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
@@ -55,6 +71,63 @@ func TestRememberedOwnersAreThoseThatTheLibraryGives(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	gvk := empty.GroupVersionKind()
+	library, err := managedfields.NewDefaultCRDFieldManager(validating{BuiltInTypes()}, scheme, scheme, scheme, gvk, gvk.GroupVersion(), "", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return tracker, library, empty
+}
+
+func TestApplyingToAPartGivesWhatTheLibraryDoesToTheWhole(t *testing.T) {
+	tracker, library, empty := podTrackers(t)
+	synctest.Test(t, func(t *testing.T) {
+		random := rand.New(rand.NewPCG(7, 8))
+		randomPod := func() *corev1.Pod {
+			pod := empty.DeepCopy()
+			pod.Name, pod.Spec.Containers = "p", []corev1.Container{{Name: "main"}}
+			for range random.IntN(6) {
+				randomEdit(random, pod)
+			}
+			return pod
+		}
+		applies := 0
+		for range 150 {
+			old := randomPod()
+			old.UID = "u"
+			tracker.Update(old, nil, "creator")
+			for range 5 {
+				config, err := runtime.DefaultUnstructuredConverter.ToUnstructured(randomPod())
+				if err != nil {
+					t.Fatal(err)
+				}
+				unstructured.RemoveNestedField(config, [][]string{{"spec"}, {"status"}, {"spec", "containers"}, {"other"}}[random.IntN(4)]...)
+				applied, manager, force := &unstructured.Unstructured{Object: config}, []string{"one", "two"}[random.IntN(2)], random.IntN(2) == 0
+				want, refusal := library.Apply(old.DeepCopy(), applied.DeepCopy(), manager, force)
+				got, err := tracker.Apply(applied, old, manager, force)
+				if (err == nil) != (refusal == nil) {
+					t.Fatalf("got the error %v, and the library %v", err, refusal)
+				}
+				if err != nil {
+					continue
+				}
+				gotJSON, _ := json.Marshal(got)
+				wantJSON, _ := json.Marshal(want)
+				if !bytes.Equal(gotJSON, wantJSON) {
+					t.Fatalf("applying %v:\n got %s\nwant %s", config, gotJSON, wantJSON)
+				}
+				old = got.(*corev1.Pod)
+				applies++
+			}
+		}
+		if applies < 500 {
+			t.Errorf("only %d applies succeeded", applies)
+		}
+	})
+}
+
+func TestRememberedOwnersAreThoseThatTheLibraryGives(t *testing.T) {
+	tracker, library, empty := podTrackers(t)
 	synctest.Test(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(5, 6))
 		// Lives are short, so that shapes come again with other values.
@@ -66,7 +139,7 @@ func TestRememberedOwnersAreThoseThatTheLibraryGives(t *testing.T) {
 				time.Sleep(time.Duration(random.IntN(2)) * time.Second)
 				got, manager := old.DeepCopy(), []string{"creator", "editor"}[random.IntN(2)]
 				randomEdit(random, got)
-				want := tracker.library.UpdateNoErrors(old.DeepCopy(), got.DeepCopy(), manager).(*corev1.Pod)
+				want := library.UpdateNoErrors(old.DeepCopy(), got.DeepCopy(), manager).(*corev1.Pod)
 				tracker.Update(got, old, manager)
 				if diff := cmp.Diff(want.ManagedFields, got.ManagedFields, cmp.Comparer(metav1.FieldsV1.Equal)); diff != "" || len(got.ManagedFields) == 0 {
 					t.Fatalf("after %s\nthe owners differ: %s", cmp.Diff(old.Spec, got.Spec), diff)

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/json"
 	mergeschema "sigs.k8s.io/structured-merge-diff/v6/schema"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
+	"sigs.k8s.io/structured-merge-diff/v6/value"
 )
 
 //go:generate go run ./generate
@@ -104,13 +105,17 @@ func (t *builtInTypes) ObjectToTyped(o runtime.Object, options ...typed.Validati
 	if loose, ok := o.(*unstructured.Unstructured); ok {
 		return parseable.FromUnstructured(loose.Object, options...)
 	}
-	return parseable.FromStructured(o, options...)
+	fields, err := value.NewValueReflect(o)
+	if err != nil {
+		return nil, err
+	}
+	return typed.AsTypedUnvalidated(fields, parseable.Schema, parseable.TypeRef), nil // its Go type has seen to that
 }
 
-func (t *builtInTypes) TypedToObject(value *typed.TypedValue) (runtime.Object, error) {
-	content, ok := value.AsValue().Unstructured().(map[string]any)
+func (t *builtInTypes) TypedToObject(merged *typed.TypedValue) (runtime.Object, error) {
+	content, ok := merged.AsValue().Unstructured().(map[string]any)
 	if !ok {
-		return nil, fmt.Errorf("a merge gave a %s instead of an object", reflect.TypeOf(value.AsValue().Unstructured()))
+		return nil, fmt.Errorf("a merge gave a %s instead of an object", reflect.TypeOf(merged.AsValue().Unstructured()))
 	}
 	return &unstructured.Unstructured{Object: content}, nil
 }
