@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -183,5 +184,29 @@ func TestForcedDeleteSucceedsThoughAnotherFinishesIt(t *testing.T) {
 	}))(t)
 	if _, gone, err := c.API.Delete(t.Context(), request, now); err != nil || !gone || !overtaken {
 		t.Errorf("gone: %v, overtaken: %v, error: %v", gone, overtaken, err)
+	}
+}
+
+func TestAPatchOrApplyKeepsWhatItDoesNotName(t *testing.T) {
+	c := clustertest.InMemory(t)
+	services := client.Services(c.Client)
+	want := must(services.Create(t.Context(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "far", Annotations: map[string]string{"a": "1"}},
+		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "first.example"},
+	}))(t)
+	req := &api.Request{Kind: c.API.Kinds().Lookup(services.Resource), Key: named("far"), Manager: "editor", Force: true, User: clustertest.Administrator}
+	for i, kind := range []types.PatchType{types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType} {
+		name := fmt.Sprint("host", i)
+		patch := fmt.Sprintf(`{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "far"}, "spec": {"externalName": %q}}`, name)
+		item, _, err := c.API.Patch(t.Context(), req, kind, []byte(patch))
+		if err != nil {
+			t.Fatal(kind, err)
+		}
+		got := item.Object.(*corev1.Service)
+		want = want.DeepCopy()
+		want.Spec.ExternalName, want.ResourceVersion, want.ManagedFields = name, got.ResourceVersion, got.ManagedFields
+		if diff := cmp.Diff(want, got, cmp.Comparer(metav1.FieldsV1.Equal)); diff != "" {
+			t.Errorf("%s: %s", kind, diff)
+		}
 	}
 }

@@ -53,6 +53,7 @@ type Tracker struct {
 	empty       object.Object
 	apiVersion  string
 	subresource string
+	resets      [][]string
 	library     *managedfields.FieldManager
 	shaper      shaper
 	schema      *schema.Schema
@@ -93,6 +94,7 @@ func New(c Config) (*Tracker, error) {
 		empty:       c.Empty,
 		apiVersion:  apiVersion,
 		subresource: c.Subresource,
+		resets:      c.Resets,
 		library:     library,
 		shaper:      newShaper(value.Schema(), value.TypeRef()),
 		schema:      value.Schema(),
@@ -165,7 +167,8 @@ func (t *Tracker) ask(o, old object.Object, before []metav1.ManagedFieldsEntry, 
 	for i := range numbered {
 		numbered[i].Time = new(metav1.Unix(int64(i+1), 0))
 	}
-	old = object.Shallow(old)
+	o, _ = object.Narrow(o, t.writable)
+	old, _ = object.Narrow(old, t.writable)
 	old.SetManagedFields(numbered)
 	if _, err := t.library.Update(old, o, manager); err != nil {
 		return nil, err
@@ -179,6 +182,12 @@ func (t *Tracker) ask(o, old object.Object, before []metav1.ManagedFieldsEntry, 
 		outcomes = append(outcomes, outcome{e, timeOf})
 	}
 	return outcomes, nil
+}
+
+// writable leaves out a spec or status that the endpoint cannot change, which the library would
+// compare only to ignore it.
+func (t *Tracker) writable(name string) (bool, object.Selection) {
+	return name == "metadata" || !slices.ContainsFunc(t.resets, func(path []string) bool { return len(path) == 1 && path[0] == name }), nil
 }
 
 func sizeOf(outcomes []outcome) (size int) {
