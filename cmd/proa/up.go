@@ -69,6 +69,8 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 		Network:          c.Network,
 		Workloads:        true,
 		Pack:             c.PackNodes,
+		DefaultStorage:   !c.NoDefaultStorage,
+		FlexVolumeDir:    c.Node.FlexVolumeDir,
 		Log:              log,
 	})
 	if err != nil {

@@ -37,6 +37,7 @@ import (
 	"github.com/proa-project/proa/internal/cluster/pki"
 	"github.com/proa-project/proa/internal/cluster/state"
 	"github.com/proa-project/proa/internal/controller/manager"
+	"github.com/proa-project/proa/internal/controller/volume"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/node/usage"
 	"github.com/proa-project/proa/internal/object"
@@ -81,6 +82,10 @@ type Options struct {
 	NoControllers bool
 	// Pack has the scheduler fill nodes rather than spread pods over them.
 	Pack bool
+	// DefaultStorage gives a cluster that has a node the built-in storage class.
+	DefaultStorage bool
+	// FlexVolumeDir holds the drivers that attach FlexVolumes. It may be empty.
+	FlexVolumeDir string
 	// Mutated is [store.Config.Mutated].
 	Mutated func(store.Resource, object.Key)
 	Log     *slog.Logger
@@ -217,8 +222,18 @@ func (s *Server) runControllers() {
 			Workloads:   s.options.Workloads,
 			Loopback:    s.loopback,
 			LegacyToken: s.Auth.Tokens.IssueForSecret,
+			Volumes:     volume.Config{DialNode: s.nodes.dial, FlexDir: s.options.FlexVolumeDir},
 		})
 	})
+	if s.options.DefaultStorage {
+		s.Go(func(ctx context.Context) error {
+			// With no field manager, as for the roles.
+			if err := volume.CreateBuiltInClass(ctx, local.New(s.API, serverUser, "")); err != nil && ctx.Err() == nil {
+				s.options.Log.Warn("cannot create the built-in storage class until the next start", "error", err)
+			}
+			return nil
+		})
+	}
 	if s.options.Workloads {
 		s.lead("network's controller", func(ctx context.Context) error {
 			return network.RunControllers(ctx, s.Client("system:network-controller", "proa"), s.options.Network, s.options.Log)

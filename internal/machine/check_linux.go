@@ -20,7 +20,7 @@ type Config struct {
 }
 
 // Check reports everything that keeps this machine from being a node. If nothing does, it marks
-// the kubelet's folder as belonging to the data folder.
+// the kubelet's folder as belonging to the data folder, and makes it a shared mount.
 func Check(c Config) error {
 	if os.Geteuid() != 0 {
 		return errors.New("a node needs root; run this with sudo, or run the control plane alone with --no-node")
@@ -40,7 +40,7 @@ func Check(c Config) error {
 	if err := errors.Join(faults...); err != nil {
 		return fmt.Errorf("this machine cannot be a node:\n%w", err)
 	}
-	return markOwner(kubeletDir, dataDir)
+	return errors.Join(markOwner(kubeletDir, dataDir), shareMounts(kubeletDir))
 }
 
 func checkKernel() error {

@@ -38,5 +38,5 @@ func resetNode(ctx context.Context, dataDir string) error {
 	if err := errors.Join(errs...); err != nil {
 		return err // the mark stays, so that this can be tried again
 	}
-	return errors.Join(os.Remove(filepath.Join(kubeletDir, ownerFile)), mounts.RemoveIfEmpty(kubeletDir))
+	return errors.Join(unshareMounts(kubeletDir), os.Remove(filepath.Join(kubeletDir, ownerFile)), mounts.RemoveIfEmpty(kubeletDir))
 }

@@ -40,6 +40,7 @@ import (
 	"github.com/proa-project/proa/internal/node/stats"
 	"github.com/proa-project/proa/internal/node/stream"
 	"github.com/proa-project/proa/internal/node/volume"
+	"github.com/proa-project/proa/internal/node/volume/persistent"
 )
 
 // Cgroups holds a cgroup for each pod.
@@ -68,7 +69,9 @@ type Config struct {
 	Drain func(context.Context, types.UID)
 	// RootDir and LogDir default to /var/lib/kubelet and /var/log, where drivers and log shippers look.
 	RootDir, LogDir string
-	Settings        Settings
+	// VolumeDir holds the volumes of the built-in storage class.
+	VolumeDir string
+	Settings  Settings
 	// CheckPod gives a pod the API's defaults, and says what the API would refuse. Only static pods need it.
 	CheckPod func(*corev1.Pod) error
 	Log      *slog.Logger
@@ -81,6 +84,7 @@ type Node struct {
 	facts    host.Facts
 	events   *events.Recorder
 	stats    *stats.Collector
+	drivers  *persistent.Manager
 	probes   stats.Probes
 	pods     atomic.Pointer[lifecycle.Manager] // nil until the node is registered
 	object   atomic.Pointer[corev1.Node]
@@ -121,6 +125,10 @@ func New(config Config) (*Node, error) {
 		Config: config, external: external, probes: stats.NewProbes(), facts: facts, events: events.New(config.Client, "kubelet", config.Name, config.Log),
 		ready: make(chan struct{}), changed: make(chan struct{}, 1),
 	}
+	n.drivers = persistent.New(persistent.Config{
+		Client: n.Client, Events: n.events, Log: n.Log, NodeName: n.Name, BootID: facts.Info.BootID,
+		RootDir: n.RootDir, FolderDir: n.VolumeDir, FlexDir: n.Settings.FlexVolumeDir, Node: n.object.Load,
+	})
 	n.stats = &stats.Collector{
 		NodeName: n.Name, RootDir: n.RootDir, Runtime: n.Runtime, Images: n.Images, Pods: func() []*lifecycle.View { return n.pods.Load().Pods() },
 	}
@@ -166,7 +174,10 @@ func (n *Node) run(ctx context.Context, group *errgroup.Group) error {
 	puller := &pull.Puller{
 		Images: n.Images, Dir: filepath.Join(n.RootDir, "image-access"), Providers: n.Settings.CredentialProviders, Changed: n.imagesChanged,
 	}
-	volumes := volume.NewManager(n.RootDir, n.object.Load)
+	volumes := volume.NewManager(n.RootDir, n.object.Load, n.drivers)
+	if err := n.drivers.Start(ctx); err != nil {
+		return fmt.Errorf("read which volumes pods hold: %w", err)
+	}
 	plugins, err := device.NewPlugins(n.RootDir, volumes, n.Log, n.devicesChanged)
 	if err != nil {
 		return fmt.Errorf("read which devices pods hold: %w", err)
@@ -192,7 +203,7 @@ func (n *Node) run(ctx context.Context, group *errgroup.Group) error {
 		Pressure: func(kinds map[corev1.NodeConditionType]bool) { n.update(func(r *report) { r.pressure = kinds }) },
 	}
 	registry := &plugin.Registry{Dir: filepath.Join(n.RootDir, "plugins_registry"), Log: n.Log, Handlers: map[string]plugin.Handler{
-		registrationapi.DevicePlugin: plugins, registrationapi.DRAPlugin: claims,
+		registrationapi.DevicePlugin: plugins, registrationapi.DRAPlugin: claims, registrationapi.CSIPlugin: n.drivers.CSI(),
 	}}
 	delayer := &shutdown.Delayer{
 		Grace: n.Settings.ShutdownGrace.Duration, Pods: pods, Log: n.Log,
@@ -202,7 +213,7 @@ func (n *Node) run(ctx context.Context, group *errgroup.Group) error {
 		group.Go(func() error { return n.rotateLogs(ctx) })
 	}
 	for _, run := range []func(context.Context) error{
-		n.keepLease, delayer.Run, evictor.Run, registry.Run, plugins.Run,
+		n.keepLease, delayer.Run, evictor.Run, registry.Run, plugins.Run, n.drivers.Run,
 		func(ctx context.Context) error {
 			return device.ServeResources(ctx, n.RootDir, pods.Pods, plugins, claims)
 		},

@@ -39,6 +39,8 @@ func (n *Node) Handler() http.Handler {
 			writeJSON(w, summary)
 		}
 	})
+	mux.HandleFunc("PUT /volumes/{name}", n.drivers.ServeFolder)
+	mux.HandleFunc("DELETE /volumes/{name}", n.drivers.ServeFolder)
 	mux.HandleFunc("GET /metrics", n.stats.ServeNode)
 	mux.HandleFunc("GET /metrics/resource", n.stats.ServeResources)
 	mux.HandleFunc("GET /metrics/cadvisor", n.stats.ServeContainers)

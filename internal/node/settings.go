@@ -30,6 +30,7 @@ type Settings struct {
 	CredentialProviders  []pull.Provider     `json:"credentialProviders,omitempty"`
 	ShutdownGrace        metav1.Duration     `json:"shutdownGrace,omitzero"`
 	API                  port.Settings       `json:"api,omitzero"`
+	FlexVolumeDir        string              `json:"flexVolumeDir,omitempty"`
 	ExternalCloud        bool                `json:"externalCloud,omitempty"`
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -16,7 +17,7 @@ type Query struct {
 	Name      string
 	// Owner selects objects that have an owner reference with this UID.
 	Owner types.UID
-	// Node selects the pods that are bound to this node.
+	// Node selects the pods that are bound to this node, or its VolumeAttachments.
 	Node string
 	// Labels uses an index if it requires some label to have one value.
 	Labels labels.Selector
@@ -34,10 +35,13 @@ func (q *Query) Matches(o Object) bool {
 		(q.Filter == nil || q.Filter(o))
 }
 
-// NodeOf returns the node that a pod is bound to, and "" for any other object.
+// NodeOf returns the node of a pod or a VolumeAttachment, and "" for any other object.
 func NodeOf(o Object) string {
-	if pod, ok := o.(*corev1.Pod); ok {
-		return pod.Spec.NodeName
+	switch o := o.(type) {
+	case *corev1.Pod:
+		return o.Spec.NodeName
+	case *storagev1.VolumeAttachment:
+		return o.Spec.NodeName
 	}
 	return ""
 }

@@ -21,18 +21,23 @@ const (
 
 // bind counts p as being on n from now, and has that written.
 func (s *scheduler) bind(p *pod, n *node) {
-	devices := p.wait.class.devices
+	devices, claims := p.wait.class.devices, p.wait.class.volumes
 	s.dequeue(p)
 	s.place(p, n)
 	s.nominate(p, nil)
 	p.wait.report.Store(nil)
 	o := p.object
+	write, start := func() error { return s.writeBinding(o, n.name) }, s.bindings.do
+	if claims != nil && len(claims.open) > 0 {
+		// That can take minutes, so it has a goroutine of its own rather than a worker.
+		write, start = s.bindClaims(o, claims.open, n, write), s.bindings.workers.Go
+	}
 	if devices != nil {
-		s.bindWithDevices(p, devices.outcomes[n].grants, devices.backedOn(n), func() error { return s.writeBinding(o, n.name) })
+		s.bindWithDevices(p, devices.outcomes[n].grants, devices.backedOn(n), write)
 		return
 	}
-	s.bindings.do(func() {
-		if err := s.writeBinding(o, n.name); err != nil {
+	start(func() {
+		if err := write(); err != nil {
 			s.inbox.post(func() { s.bindingFailed(p, err) })
 		}
 	})

@@ -34,6 +34,7 @@ const (
 	volumeZone       reason = "node(s) had no available volume zone"
 	volumeMissing    reason = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
 	noVolumeToBind   reason = "node(s) didn't find available persistent volumes to bind"
+	noStorageRoom    reason = "node(s) did not have enough free storage"
 	noDevices        reason = "cannot allocate all claims"
 	devicesElsewhere reason = "resourceclaim not available on the node"
 )

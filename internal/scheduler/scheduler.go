@@ -121,7 +121,7 @@ func newScheduler(ctx context.Context, config Config) *scheduler {
 		queue:      newQueue(),
 		selections: newSelections(),
 		placements: map[string]*placement{},
-		storage:    storage{users: index[object.Key, *pod]{}},
+		storage:    storage{users: index[object.Key, *pod]{}, promised: map[types.UID]*choice{}},
 		budgets:    map[types.UID]*budget{},
 	}
 }

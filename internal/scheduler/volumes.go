@@ -2,24 +2,27 @@ package scheduler
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/object"
+	"github.com/proa-project/proa/internal/volumes"
 )
 
 // storage is what the scheduler keeps about volumes. Claims, volumes and limits are read when needed.
 type storage struct {
 	users   index[object.Key, *pod] // the placed pods that use each claim
 	waiters set[*class]             // classes with claims, which any change in storage may help
+	// promised has what was decided for open claims, until that has been written.
+	promised map[types.UID]*choice
 }
 
 // volumeNeeds is what a pod's volumes ask of a node.
@@ -27,30 +30,22 @@ type volumeNeeds struct {
 	bound     []*corev1.PersistentVolume
 	exclusive []object.Key // claims that only one pod may use
 	disks     []disk
+	// open has the claims that are bound with the pod's placement, the smallest first.
+	open []*openClaim
+	// slots has what the pod needs of CSI drivers.
+	slots []slot
 	// unusable, if set, rules out every node.
 	unusable reason
 }
 
-// claimOf returns the claim behind a volume of pod, if there is one.
-func claimOf(pod *corev1.Pod, v *corev1.Volume) (object.Key, bool) {
-	switch {
-	case v.PersistentVolumeClaim != nil:
-		return object.Key{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName}, true
-	case v.Ephemeral != nil:
-		return object.Key{Namespace: pod.Namespace, Name: ephemeral.VolumeClaimName(pod, v)}, true
-	}
-	return object.Key{}, false
-}
-
 // limitsPlacement reports whether a volume that several pods may name alike bears on where they go.
 func limitsPlacement(v *corev1.Volume) bool {
-	_, isDisk := diskOf(v)
-	return isDisk || v.PersistentVolumeClaim != nil
+	return v.RBD != nil || v.Ephemeral == nil && v.CSI == nil && volumes.Persistent(v)
 }
 
 func (st *storage) track(p *pod) {
 	for i := range p.object.Spec.Volumes {
-		if claim, ok := claimOf(p.object, &p.object.Spec.Volumes[i]); ok {
+		if claim, ok := volumes.ClaimOf(p.object, &p.object.Spec.Volumes[i]); ok {
 			st.users.add(claim, p)
 		}
 	}
@@ -58,7 +53,7 @@ func (st *storage) track(p *pod) {
 
 func (s *scheduler) untrackClaims(p *pod) {
 	for i := range p.object.Spec.Volumes {
-		claim, ok := claimOf(p.object, &p.object.Spec.Volumes[i])
+		claim, ok := volumes.ClaimOf(p.object, &p.object.Spec.Volumes[i])
 		if !ok {
 			continue
 		}
@@ -72,18 +67,29 @@ func (s *scheduler) untrackClaims(p *pod) {
 }
 
 // followStorage wakes the classes with claims when one of their claims changes, or any volume,
-// storage class or attachment limit.
+// storage class, driver, capacity or attachment.
 func (s *scheduler) followStorage() {
 	follow(s, client.PersistentVolumeClaims(s.Client), func(before, after *corev1.PersistentVolumeClaim) {
 		changed := object.KeyOf(cmp.Or(after, before))
 		for c := range s.storage.waiters {
-			if slices.ContainsFunc(c.sample.Spec.Volumes, func(v corev1.Volume) bool { claim, _ := claimOf(c.sample, &v); return claim == changed }) {
+			if slices.ContainsFunc(c.sample.Spec.Volumes, func(v corev1.Volume) bool { claim, _ := volumes.ClaimOf(c.sample, &v); return claim == changed }) {
 				s.wake(c)
 			}
 		}
 	})
 	follow(s, client.PersistentVolumes(s.Client), func(_, _ *corev1.PersistentVolume) { s.storageChanged() })
-	follow(s, client.StorageClasses(s.Client), func(_, _ *storagev1.StorageClass) { s.storageChanged() })
+	follow(s, client.StorageClasses(s.Client), func(_, _ *storagev1.StorageClass) {
+		for c := range s.storage.waiters {
+			s.wake(c)
+		}
+	})
+	follow(s, client.CSIDrivers(s.Client), func(_, _ *storagev1.CSIDriver) { s.storageChanged() })
+	follow(s, client.CSIStorageCapacities(s.Client), func(_, _ *storagev1.CSIStorageCapacity) { s.storageChanged() })
+	follow(s, client.VolumeAttachments(s.Client), func(_, after *storagev1.VolumeAttachment) {
+		if after == nil {
+			s.storageChanged()
+		}
+	})
 	follow(s, client.CSINodes(s.Client), func(_, _ *storagev1.CSINode) { s.storageChanged() })
 }
 
@@ -101,19 +107,24 @@ func (s *scheduler) prepareVolumes(c *class) error {
 	var needs *volumeNeeds
 	for i := range c.sample.Spec.Volumes {
 		v := &c.sample.Spec.Volumes[i]
-		d, isDisk := diskOf(v)
-		claim, isClaim := claimOf(c.sample, v)
-		if needs == nil && (isDisk || isClaim) {
-			needs = &volumeNeeds{}
+		if !limitsPlacement(v) && v.Ephemeral == nil {
+			continue
 		}
-		if isDisk {
-			needs.disks = append(needs.disks, d)
-		} else if isClaim {
+		if needs == nil {
+			needs = &volumeNeeds{}
 			s.followStorage()
 			s.storage.waiters.add(c)
+		}
+		if d, ok := diskOf(v); ok {
+			needs.disks = append(needs.disks, d)
+		}
+		if claim, ok := volumes.ClaimOf(c.sample, v); ok {
 			if err := s.readClaim(needs, c.sample, v, claim); err != nil {
 				return err
 			}
+		}
+		if wanted, ok := s.slotOf(c.sample, v); ok {
+			needs.slots = append(needs.slots, wanted)
 		}
 	}
 	c.volumes = needs
@@ -141,13 +152,8 @@ func (s *scheduler) readClaim(needs *volumeNeeds, pod *corev1.Pod, v *corev1.Vol
 	if slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		needs.exclusive = append(needs.exclusive, name)
 	}
-	if claim.Spec.VolumeName == "" || claim.Annotations[volumehelpers.AnnBindCompleted] == "" && claim.Status.Phase != corev1.ClaimBound {
-		class, _ := client.StorageClasses(s.Client).Find(s.ctx, object.Key{Name: volumehelpers.GetPersistentVolumeClaimClass(claim)})
-		if claim.Spec.VolumeName != "" || class == nil || class.VolumeBindingMode == nil || *class.VolumeBindingMode != storagev1.VolumeBindingWaitForFirstConsumer {
-			return errors.New("pod has unbound immediate PersistentVolumeClaims")
-		}
-		needs.unusable = noVolumeToBind // the scheduler binds no claims, so the pod waits until something does
-		return nil
+	if !volumes.Bound(claim) && claim.Status.Phase != corev1.ClaimBound {
+		return s.readOpenClaim(needs, claim)
 	}
 	if volume := s.volumeOf(claim); volume != nil {
 		needs.bound = append(needs.bound, volume)
@@ -177,8 +183,8 @@ func (s *scheduler) checkVolumes(c *class, n *node) reason {
 			}
 		}
 	}
-	if s.overAttachLimit(needs.bound, n) {
-		return tooManyVolumes
+	if r := s.checkSlots(needs.slots, n); r != "" {
+		return r
 	}
 	for _, volume := range needs.bound {
 		if volumehelpers.CheckNodeAffinity(volume, n.object.Labels) != nil {
@@ -188,7 +194,8 @@ func (s *scheduler) checkVolumes(c *class, n *node) reason {
 			return volumeZone
 		}
 	}
-	return needs.unusable
+	_, r := chooseVolumes(needs.open, n)
+	return cmp.Or(needs.unusable, r)
 }
 
 // inZoneOf reports whether a node lies in one of the zones and regions that a volume is labelled
@@ -206,47 +213,6 @@ func inZoneOf(volume *corev1.PersistentVolume, n *corev1.Node) bool {
 		}
 	}
 	return within || !labelled
-}
-
-// overAttachLimit reports whether volumes would take n past what one of its CSI drivers can attach.
-func (s *scheduler) overAttachLimit(volumes []*corev1.PersistentVolume, n *node) bool {
-	if len(volumes) == 0 {
-		return false
-	}
-	info, _ := client.CSINodes(s.Client).Find(s.ctx, object.Key{Name: n.name})
-	if info == nil {
-		return false
-	}
-	for _, driver := range info.Spec.Drivers {
-		if driver.Allocatable == nil || driver.Allocatable.Count == nil {
-			continue
-		}
-		var handles set[string]
-		include := func(volume *corev1.PersistentVolume) {
-			if volume != nil && volume.Spec.CSI != nil && volume.Spec.CSI.Driver == driver.Name {
-				handles.add(volume.Spec.CSI.VolumeHandle)
-			}
-		}
-		if !slices.ContainsFunc(volumes, func(v *corev1.PersistentVolume) bool { return v.Spec.CSI != nil && v.Spec.CSI.Driver == driver.Name }) {
-			continue
-		}
-		for _, p := range n.pods {
-			for i := range p.object.Spec.Volumes {
-				if name, ok := claimOf(p.object, &p.object.Spec.Volumes[i]); ok && !p.absent {
-					claim, _ := client.PersistentVolumeClaims(s.Client).Find(s.ctx, name)
-					include(s.volumeOf(claim))
-				}
-			}
-		}
-		attached := len(handles)
-		for _, volume := range volumes {
-			include(volume)
-		}
-		if len(handles) > attached && len(handles) > int(*driver.Allocatable.Count) {
-			return true
-		}
-	}
-	return false
 }
 
 // disk is a network disk named in a pod itself, which two pods on a node can share only to read.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
+	"github.com/proa-project/proa/internal/volumes"
 )
 
 type claim = corev1.PersistentVolumeClaim
@@ -59,6 +60,9 @@ func (b builtIn) checkGrowth(_ context.Context, w write[*claim]) error {
 		return errors.New("Only bound persistent volume claims can be expanded") //nolint:staticcheck // upstream's wording
 	}
 	class := find[*storagev1.StorageClass](b.store, storageClassesResource, "", volume.GetPersistentVolumeClaimClass(w.Old))
+	if class == nil && volumes.IsAlias(volume.GetPersistentVolumeClaimClass(w.Old)) {
+		class = find[*storagev1.StorageClass](b.store, storageClassesResource, "", volumes.BuiltInClass)
+	}
 	if class == nil || class.AllowVolumeExpansion == nil || !*class.AllowVolumeExpansion {
 		return errors.New("only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize")
 	}

@@ -96,6 +96,7 @@ func (m *Machine) start(ctx context.Context, c, forNetwork client.Client, log *s
 	parts := node.Config{
 		Name: settings.Node.Name, Labels: settings.Node.Labels, Taints: settings.Node.Taints, Addresses: m.addresses,
 		MaxPods: settings.Node.MaxPods, Version: cluster.Version, Client: c, Settings: settings.Node.Settings, CheckPod: CheckPod, Log: log,
+		VolumeDir:  filepath.Join(settings.DataDir, "volumes"),
 		ClusterDNS: settings.Network.PodNameServers(), ClusterDomain: settings.Network.Domain, NetworkReady: links.Ready(), Drain: links.Drain,
 	}
 	if endpoint := settings.Node.RuntimeEndpoint; endpoint != "" {

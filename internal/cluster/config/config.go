@@ -36,6 +36,7 @@ type Config struct {
 	CertificateNames []string          `json:"certificateNames"`
 	Manifests        []string          `json:"manifests"`
 	NoNode           bool              `json:"noNode"`
+	NoDefaultStorage bool              `json:"noDefaultStorage"`
 	PackNodes        bool              `json:"packNodes"`
 	Authentication   string            `json:"authentication"`
 	TokenIssuer      string            `json:"tokenIssuer"`
@@ -107,7 +108,7 @@ func (c *Config) resolvePaths(dir string) {
 			}
 		}
 	}
-	resolve(&c.DataDir, &c.Kubeconfig, &c.Node.CNI.ConfDir, &c.Authentication, &c.Audit.Policy, &c.Audit.Log, &c.Node.StaticPods, &c.Node.ResolvConf)
+	resolve(&c.DataDir, &c.Kubeconfig, &c.Node.CNI.ConfDir, &c.Authentication, &c.Audit.Policy, &c.Audit.Log, &c.Node.StaticPods, &c.Node.ResolvConf, &c.Node.FlexVolumeDir)
 	resolve(&c.Node.API.Certificate, &c.Node.API.Key)
 	resolve(&c.Etcd.CAFile, &c.Etcd.CertFile, &c.Etcd.KeyFile, &c.Backup.Dir)
 	for i := range c.Node.CNI.BinDirs {

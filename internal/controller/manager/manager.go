@@ -36,6 +36,7 @@ import (
 	"github.com/proa-project/proa/internal/controller/serviceaccount"
 	"github.com/proa-project/proa/internal/controller/servicecidr"
 	"github.com/proa-project/proa/internal/controller/statefulset"
+	"github.com/proa-project/proa/internal/controller/volume"
 )
 
 // Config is what the controllers need from the cluster around them.
@@ -56,6 +57,7 @@ type Config struct {
 	// Workloads runs every controller. Without it, only those run that the API is incomplete
 	// without, and none that makes a pod or judges a node.
 	Workloads bool
+	Volumes   volume.Config
 }
 
 type runner func(context.Context, controller.Env) error
@@ -111,6 +113,7 @@ func (c *Config) workloads() []entry {
 		{"service-cidrs-controller", "", servicecidr.Run},
 		{"resource-claim-controller", "resource_claim", resourceclaim.Run},
 		{"device-taint-eviction-controller", "device-taint-eviction-controller", eviction.RunDeviceTaints},
+		{"persistent-volume-binder", "", func(ctx context.Context, _ controller.Env) error { return volume.Run(ctx, c.ClientFor, c.Log, c.Volumes) }},
 		{"podcertificaterequestcleaner", "", certificate.RunPodRequestCleaner},
 		{"kube-apiserver-serving-clustertrustbundle-publisher", "", with(certificate.RunTrustBundle, c.RootCA)},
 	}

@@ -21,6 +21,16 @@ import (
 const etcHosts = "/etc/hosts"
 
 func (l *launch) addMounts(config *runtimeapi.ContainerConfig, env translate.Environment) error {
+	for _, mounted := range l.volumes {
+		if security := config.Linux.SecurityContext; mounted.Group != nil && !slices.Contains(security.SupplementalGroups, *mounted.Group) {
+			security.SupplementalGroups = append(security.SupplementalGroups, *mounted.Group)
+		}
+		if mounted.Driven != nil {
+			if err := mounted.Driven.Check(); err != nil {
+				return err
+			}
+		}
+	}
 	var managed []*runtimeapi.Mount // the pod's own read-only volumes
 	for i := range l.spec.VolumeMounts {
 		spec := &l.spec.VolumeMounts[i]
@@ -92,7 +102,7 @@ func (l *launch) mount(index int, spec *corev1.VolumeMount, env translate.Enviro
 	if !found {
 		return nil, fmt.Errorf("cannot find volume %q to mount into container %q", spec.Name, l.spec.Name)
 	}
-	mount.HostPath, mount.Readonly, mount.SelinuxRelabel = mounted.Path, spec.ReadOnly || mounted.ReadOnly, mounted.Managed
+	mount.HostPath, mount.Readonly, mount.SelinuxRelabel = mounted.Path, spec.ReadOnly || mounted.ReadOnly, mounted.Managed || mounted.Relabel
 	mount.RecursiveReadOnly = l.w.recursivelyReadOnly(spec)
 	switch ptr.Deref(spec.MountPropagation, corev1.MountPropagationNone) {
 	case corev1.MountPropagationHostToContainer:

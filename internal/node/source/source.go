@@ -58,14 +58,22 @@ func (f *Follower) Client() client.Client {
 	return f.hub.client
 }
 
+// Changed tells the pod of a change in something that is no API object.
+func (f *Follower) Changed() { f.changed() }
+
 // Get returns an object, or a NotFound error, and follows it from now on.
 func Get[T object.Object](ctx context.Context, f *Follower, of func(client.Client) client.Typed[T], key object.Key) (T, error) {
-	typed := of(f.hub.client)
-	if err := f.follow(ctx, subject{typed.Resource, key}); err != nil {
-		var none T
-		return none, err
+	o, err := f.Get(ctx, of(f.hub.client).Resource, key)
+	typed, _ := o.(T)
+	return typed, err
+}
+
+// Get is the untyped form of the function [Get].
+func (f *Follower) Get(ctx context.Context, resource client.Resource, key object.Key) (object.Object, error) {
+	if err := f.follow(ctx, subject{resource, key}); err != nil {
+		return nil, err
 	}
-	return typed.Get(ctx, key)
+	return f.hub.client.Get(ctx, resource, key)
 }
 
 // List returns the objects that match, and follows the whole resource from now on.

@@ -185,6 +185,30 @@ func (s series) limits(pod *corev1.Pod, container string) {
 	}
 }
 
+// addClaims adds the figures of each claim once, however many pods use it.
+func (c *Collector) addClaims(s series) {
+	seen := map[statsapi.PVCReference]bool{}
+	for _, view := range c.Pods() {
+		for _, mounted := range view.Volumes {
+			if mounted.Driven == nil {
+				continue
+			}
+			v := mounted.Driven.Measure()
+			if v == nil || v.PVCRef == nil || seen[*v.PVCRef] {
+				continue
+			}
+			seen[*v.PVCRef] = true
+			s := s.with("namespace", v.PVCRef.Namespace).with("persistentvolumeclaim", v.PVCRef.Name)
+			s.scaled("kubelet_volume_stats_capacity_bytes", "Size of the volume, in bytes.", v.CapacityBytes, 1)
+			s.scaled("kubelet_volume_stats_available_bytes", "Bytes left in the volume.", v.AvailableBytes, 1)
+			s.scaled("kubelet_volume_stats_used_bytes", "Bytes used in the volume.", v.UsedBytes, 1)
+			s.scaled("kubelet_volume_stats_inodes", "Inodes that the volume can have.", v.Inodes, 1)
+			s.scaled("kubelet_volume_stats_inodes_free", "Inodes left in the volume.", v.InodesFree, 1)
+			s.scaled("kubelet_volume_stats_inodes_used", "Inodes used in the volume.", v.InodesUsed, 1)
+		}
+	}
+}
+
 // ServeNode is /metrics.
 func (c *Collector) ServeNode(w http.ResponseWriter, r *http.Request) {
 	var p page
@@ -207,5 +231,6 @@ func (c *Collector) ServeNode(w http.ResponseWriter, r *http.Request) {
 	for state, count := range map[string]float64{"running": running, "exited": exited} {
 		s.with("container_state", state).add("kubelet_running_containers", "Number of containers in each state.", count)
 	}
+	c.addClaims(s)
 	serve(w, r, p, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }

@@ -160,6 +160,10 @@ func (c *Collector) Pod(ctx context.Context, view *lifecycle.View, brief bool) *
 			if pod.VolumeStats = append(pod.VolumeStats, statsapi.VolumeStats{Name: name, FsStats: *filesystem(mounted.Path, &used)}); mounted.Local {
 				ephemeral = ephemeral.Plus(used)
 			}
+		} else if mounted.Driven != nil {
+			if measured := mounted.Driven.Measure(); measured != nil {
+				pod.VolumeStats = append(pod.VolumeStats, *measured)
+			}
 		}
 	}
 	pod.EphemeralStorage, pod.Network = filesystem(c.RootDir, &ephemeral), network(linux.GetNetwork())

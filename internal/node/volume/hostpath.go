@@ -20,7 +20,12 @@ func (hostPaths) Open(spec Spec) Volume {
 	if spec.HostPath == nil {
 		return nil
 	}
-	return &hostPath{path: spec.HostPath.Path, kind: ptr.Deref(spec.HostPath.Type, corev1.HostPathUnset)}
+	return HostPath(spec.HostPath)
+}
+
+// HostPath returns the volume that is a path on the machine.
+func HostPath(source *corev1.HostPathVolumeSource) Volume {
+	return &hostPath{path: source.Path, kind: ptr.Deref(source.Type, corev1.HostPathUnset)}
 }
 
 type hostPath struct {

@@ -6,7 +6,7 @@
 //   - Removal never deletes through a mount, and needs only what is on disk, so it also works for
 //     a pod that was deleted while the node was down.
 //
-// Each type of volume is a [Plugin].
+// Each of the node's own types of volume is a [Plugin]. Package persistent has those of drivers.
 package volume
 
 import (
@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
 	"github.com/proa-project/proa/internal/node/source"
 )
@@ -39,6 +40,22 @@ type Plugin interface {
 	TearDown(ctx context.Context, dir string) error
 }
 
+// Drivers provides the volumes that no [Plugin] does. They choose their own folders.
+type Drivers interface {
+	// Open is as for a Plugin, but the spec has no Dir.
+	Open(spec Spec) Volume
+	// TearDown releases all of a pod's volumes. Until it has succeeded, nothing of theirs is removed.
+	TearDown(ctx context.Context, uid types.UID) error
+}
+
+// Driven is what more there is to know of a volume that a driver has mounted.
+type Driven interface {
+	// Check is called before each container starts, and fails if the mount has gone.
+	Check() error
+	// Measure returns nil if the volume has no figures. It does not wait for one that hangs.
+	Measure() *statsapi.VolumeStats
+}
+
 // Spec is one volume of one pod.
 type Spec struct {
 	*corev1.Volume
@@ -52,6 +69,7 @@ type Spec struct {
 type Volume interface {
 	// SetUp makes the volume, or brings it up to date. It is called again whenever the pod or a
 	// source changes. A volume that is usable but out of date returns both its path and an error.
+	// One that returns neither is still being made, and tells its sources when it has been.
 	SetUp(ctx context.Context, pod *corev1.Pod) (Mounted, error)
 }
 
@@ -63,6 +81,11 @@ type Mounted struct {
 	Managed bool
 	// Local says that the volume counts as the pod's ephemeral storage.
 	Local bool
+	// Relabel says that a volume that is not Managed may be relabelled.
+	Relabel bool
+	// Group, if set, is one that the pod's processes need to use the volume.
+	Group  *int64
+	Driven Driven
 	// RefreshAt is when to call SetUp again, if ever.
 	RefreshAt time.Time
 }
@@ -73,13 +96,14 @@ type Manager struct {
 	node    func() *corev1.Node
 	memory  *memory
 	plugins []Plugin
+	drivers Drivers
 }
 
 // NewManager returns a manager that keeps its files under root, and knows the node's own types of
-// volume as well as the given ones.
-func NewManager(root string, node func() *corev1.Node, plugins ...Plugin) *Manager {
-	m := &Manager{root: root, node: node, memory: &memory{dir: filepath.Join(root, "projections")}}
-	m.plugins = append([]Plugin{projections{m}, emptyDirs{m}, hostPaths{}}, plugins...)
+// volume as well as those of drivers, which may be nil.
+func NewManager(root string, node func() *corev1.Node, drivers Drivers) *Manager {
+	m := &Manager{root: root, node: node, drivers: drivers, memory: &memory{dir: filepath.Join(root, "projections")}}
+	m.plugins = []Plugin{projections{m}, emptyDirs{m}, hostPaths{}}
 	return m
 }
 
@@ -176,6 +200,12 @@ func (s *Set) open(uid types.UID, spec *corev1.Volume) Volume {
 			return volume
 		}
 	}
+	if drivers := s.manager.drivers; drivers != nil {
+		if volume := drivers.Open(Spec{Volume: spec.DeepCopy(), Sources: s.sources}); volume != nil {
+			s.volumes[spec.Name] = volume
+			return volume
+		}
+	}
 	return unsupported{}
 }
 
@@ -217,14 +247,18 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 	if err := RemoveTree(filepath.Join(m.PodDir(uid), subPathsDir)); err != nil {
 		return err
 	}
+	if m.drivers != nil {
+		if err := m.drivers.TearDown(ctx, uid); err != nil {
+			return err
+		}
+	}
 	volumes := filepath.Join(m.PodDir(uid), "volumes")
 	kinds, err := readDir(volumes)
 	errs := []error{err, m.memory.release(uid)}
 	for _, kind := range kinds {
 		i := slices.IndexFunc(m.plugins, func(p Plugin) bool { return p.Name() == kind.Name() })
 		if i < 0 {
-			errs = append(errs, fmt.Errorf("no plugin can tear down the volumes in %s", filepath.Join(volumes, kind.Name())))
-			continue
+			continue // a driver's
 		}
 		entries, err := readDir(filepath.Join(volumes, kind.Name()))
 		errs = append(errs, err)
