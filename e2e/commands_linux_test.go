@@ -221,12 +221,21 @@ func restored(ts *script, args []string) {
 }
 
 func serveRegistry(ts *script, _ []string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:5000")
+	stop, err := startRegistry(ts.Getenv(imagesVariable))
 	ts.Check(err)
+	ts.Defer(stop)
+}
+
+func startRegistry(images string) (stop func(), err error) {
+	img, err := tarball.ImageFromPath(filepath.Join(images, "tool1.tar"), nil)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:5000")
+	if err != nil {
+		return nil, err
+	}
 	server := &http.Server{Handler: registry.New(registry.Logger(log.New(io.Discard, "", 0))), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()
-	ts.Defer(func() { _ = server.Close() })
-	img, err := tarball.ImageFromPath(filepath.Join(ts.Getenv(imagesVariable), "tool1.tar"), nil)
-	ts.Check(err)
-	ts.Check(remote.Write(name.MustParseReference("127.0.0.1:5000/library/tool:1"), img))
+	return func() { _ = server.Close() }, remote.Write(name.MustParseReference("127.0.0.1:5000/library/tool:1"), img)
 }

@@ -28,6 +28,8 @@ func main() {
 	root.AddCommand(
 		upCommand(),
 		sandboxCommand(),
+		statusCommand(),
+		whyCommand(),
 		imageCommand(),
 		resetCommand(),
 		tokenCommand(),
