@@ -5,7 +5,7 @@ export PROA_OFFLINE := 1
 PACKAGES := crun runc iproute2 containernetworking-plugins
 LINTER := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 # Root keeps the caller's Go and its caches.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env "PATH=$(PATH)" "HOME=$(HOME)")
+AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env -u SUDO_UID "PATH=$(PATH)" "HOME=$(HOME)")
 
 .PHONY: build example test lint prerequisites
 

@@ -32,6 +32,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv(imagesVariable, os.Getenv(imagesVariable))
 			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("PROA_OFFLINE", "1")
+			env.Setenv("PROA_SANDBOX_HOME", "/var/log/sandboxes") // a folder that is this machine's alone
 			return nil
 		}})
 		return
@@ -41,7 +42,7 @@ func TestScripts(t *testing.T) {
 	for _, script := range scripts {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
 			t.Parallel()
-			cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "proa"), "sandbox", "--nodes=0", "--in-memory", "--", os.Args[0], "-test.timeout=5m")
+			cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "proa"), "sandbox", "--root", "--nodes=0", "--in-memory", "--", os.Args[0], "-test.timeout=5m")
 			cmd.Env = append(os.Environ(), "PROA_OFFLINE=1", "PATH="+bin+":"+os.Getenv("PATH"), scriptVariable+"="+script, imagesVariable+"="+images)
 			if output, err := cmd.CombinedOutput(); err != nil {
 				t.Errorf("%v\n%s", err, output)

@@ -24,7 +24,7 @@ func TestWhy(t *testing.T) {
 		}
 		t.Parallel()
 		bin := programs(t)
-		cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "proa"), "sandbox", "--in-memory", "--registry-mirror=http://127.0.0.1:5000", "--",
+		cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "proa"), "sandbox", "--root", "--in-memory", "--registry-mirror=http://127.0.0.1:5000", "--",
 			os.Args[0], "-test.run=TestWhy", "-test.parallel=8", "-test.timeout=10m")
 		cmd.Env = append(os.Environ(), "PROA_OFFLINE=1", "PATH="+bin+":"+os.Getenv("PATH"), clusterVariable+"=/var/lib/proa/admin.conf", imagesVariable+"="+buildImages(t))
 		if output, err := cmd.CombinedOutput(); err != nil {

@@ -1,17 +1,20 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
+
+	"github.com/spf13/cobra"
 
 	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/image"
+	"github.com/proa-project/proa/internal/sandbox"
 )
 
-func importImages(ctx context.Context, dataDir string, archives []string, out io.Writer) (err error) {
+func importToNode(command *cobra.Command, dataDir string, archives []string) error {
+	if sandbox.Inside() && !command.Flags().Changed("data-dir") {
+		return loadSandbox(command, "", archives)
+	}
 	if os.Geteuid() != 0 {
 		return errors.New("importing images needs root; run this with sudo")
 	}
@@ -19,21 +22,5 @@ func importImages(ctx context.Context, dataDir string, archives []string, out io
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, store.Close()) }()
-	for _, archive := range archives {
-		file := os.Stdin
-		if archive != "-" {
-			if file, err = os.Open(archive); err != nil {
-				return err
-			}
-		}
-		names, err := store.Import(ctx, file)
-		for _, name := range names {
-			_, _ = fmt.Fprintln(out, "imported", name)
-		}
-		if err := errors.Join(err, file.Close()); err != nil {
-			return fmt.Errorf("import %s: %w", archive, err)
-		}
-	}
-	return nil
+	return errors.Join(importEach(command, archives, store.Import), store.Close())
 }

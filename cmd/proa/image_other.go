@@ -3,11 +3,11 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"io"
+
+	"github.com/spf13/cobra"
 )
 
-func importImages(context.Context, string, []string, io.Writer) error {
-	return errors.New("only a node holds images, and a node needs Linux")
+func importToNode(*cobra.Command, string, []string) error {
+	return errors.New("Proa keeps images only on Linux; elsewhere, import them with the container runtime's own tool")
 }

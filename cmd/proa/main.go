@@ -19,8 +19,12 @@ import (
 
 func main() {
 	root := &cobra.Command{
-		Use:           "proa",
-		Short:         "Proa is Kubernetes in one small program",
+		Use:   "proa",
+		Short: "Proa is Kubernetes in one small program",
+		Long:  `Proa is Kubernetes 1.37 in one small program. kubectl, charts and operators work with it unchanged.`,
+		Example: `  sudo proa up                                  run a cluster on this machine
+  sudo proa sandbox -f app/ -- go test ./...    test against a throwaway one
+  proa why deployment/web                       find out what is wrong`,
 		Version:       cluster.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -38,14 +42,22 @@ func main() {
 		backupCommand(),
 		restoreCommand(),
 	)
+	root.AddCommand(&cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs, Run: func(command *cobra.Command, _ []string) {
+		_, _ = fmt.Fprintln(command.OutOrStdout(), "proa version", cluster.Version)
+	}})
+	misuse := true // until a command's flags and arguments have been accepted
+	root.PersistentPreRun = func(*cobra.Command, []string) { misuse = false }
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // so that a second signal ends the program at once
 	go footprint.Keep(ctx)
-	if err := root.ExecuteContext(ctx); err != nil {
+	if command, err := root.ExecuteContextC(ctx); err != nil {
 		if code, ok := errors.AsType[exitCode](err); ok {
 			os.Exit(int(code))
 		}
 		fmt.Fprintln(os.Stderr, "proa:", err)
+		if misuse {
+			fmt.Fprintf(os.Stderr, "Usage: %s\nSee \"%s --help\".\n", command.UseLine(), command.CommandPath())
+		}
 		os.Exit(1)
 	}
 }

@@ -28,8 +28,13 @@ type Manifest struct {
 }
 
 // ReadText returns a file as UTF-8, which it must be unless a byte-order mark says otherwise.
-func ReadText(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
+// "-" is standard input.
+func ReadText(path string) (data []byte, err error) {
+	if path == "-" {
+		data, err = io.ReadAll(os.Stdin)
+	} else {
+		data, err = os.ReadFile(path)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +66,9 @@ func ReadKinds(kinds []string, paths ...string) ([]Manifest, error) {
 }
 
 func filesAt(path string) ([]string, error) {
+	if path == "-" {
+		return []string{path}, nil
+	}
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		return []string{path}, err
 	}

@@ -100,7 +100,7 @@ func Open(ctx context.Context, config Config) (_ *Runtime, err error) {
 	if r.handlers, err = findHandlers(config.Handlers, r.cgroups.Machine, r.run); err != nil {
 		return nil, err
 	}
-	if r.images, err = OpenImages(config.DataDir, image.Options{Registries: config.Registries, Dial: image.RelayedDial(), Log: r.log}); err != nil {
+	if r.images, err = OpenImages(config.DataDir, image.Options{Registries: config.Registries, Dial: image.RelayedDial(), Cache: os.Getenv(image.CacheVariable), Log: r.log}); err != nil {
 		return nil, err
 	}
 	if r.pins, err = openPins(r.layout); err != nil {

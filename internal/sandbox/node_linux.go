@@ -2,14 +2,13 @@ package sandbox
 
 import (
 	"bufio"
-	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -18,9 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/proa-project/proa/internal/runtime"
 	"github.com/proa-project/proa/internal/runtime/cgroup"
-	"github.com/proa-project/proa/internal/runtime/image"
 )
 
 const (
@@ -32,8 +29,9 @@ const (
 // node is the first process of one node's namespaces. With its exit, the kernel ends the rest.
 type node struct {
 	plan
-	program string
-	command atomic.Pointer[os.Process]
+	program   string
+	callerEnv []string
+	command   atomic.Pointer[os.Process]
 
 	mu      sync.Mutex
 	waiting map[int]chan int
@@ -59,7 +57,13 @@ func runNode(p plan, parent *os.File) (int, error) {
 		return 0, err
 	}
 	if n.Number == 1 {
-		go n.obey(parent)
+		// The caller's environment may hold secrets, which a plan would show to every user.
+		orders := bufio.NewReader(parent)
+		line, err := orders.ReadBytes('\n')
+		if err := errors.Join(err, json.Unmarshal(line, &n.callerEnv)); err != nil {
+			return 0, err
+		}
+		go n.obey(orders)
 		if err := publish(n.Publish); err != nil {
 			return 0, err
 		}
@@ -78,7 +82,7 @@ func runNode(p plan, parent *os.File) (int, error) {
 }
 
 // obey passes on the caller's signals, and ends with the caller.
-func (n *node) obey(parent *os.File) {
+func (n *node) obey(parent io.Reader) {
 	for number := make([]byte, 1); ; {
 		if _, err := parent.Read(number); err != nil {
 			os.Exit(failed)
@@ -132,78 +136,25 @@ func (n *node) lead() (int, error) {
 		return 0, err
 	}
 	defer lan.close()
-	if err := n.importImages(); err != nil {
-		return 0, err
-	}
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { // no proxy can be reached from here
-		name, _, _ := strings.Cut(strings.ToLower(entry), "=")
-		return slices.Contains([]string{"http_proxy", "https_proxy", "all_proxy"}, name)
-	})
-	if n.Nodes > 0 {
-		if err := n.startCluster(lan); err != nil {
+	if n.Name != "" {
+		if err := n.serveControl(n.controlSocket()); err != nil {
 			return 0, err
 		}
 	}
-	// The kubectl that was built with us stands in if the user has none.
-	path := os.Getenv("PATH") + ":" + filepath.Dir(n.program)
-	if err := os.Setenv("PATH", path); err != nil {
+	err = n.importArchives()
+	if err == nil && n.Nodes > 0 {
+		err = n.startCluster(lan)
+	}
+	if err == nil && n.Wait > 0 {
+		err = n.awaitWorkloads()
+	}
+	switch {
+	case err != nil:
 		return 0, err
+	case n.Name != "":
+		return 0, n.stay()
 	}
-	cmd := exec.Command(n.Command[0], n.Command[1:]...)
-	cmd.Env = append(env, "PATH="+path, "KUBECONFIG="+kubeconfig, n.relaySetting())
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	exited, err := n.start(cmd)
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
-		return 127, err
-	}
-	if err != nil {
-		return 126, err
-	}
-	n.command.Store(cmd.Process)
-	return <-exited, nil
-}
-
-func (n *node) relaySetting() string {
-	if n.Offline {
-		return image.RelayVariable + "="
-	}
-	return image.RelayVariable + "=" + n.relaySocket()
-}
-
-func (n *node) importImages() error {
-	for _, archive := range n.Images {
-		file, err := os.Open(archive)
-		if err != nil {
-			return err
-		}
-		if n.Nodes > 1 { // it may be a pipe
-			if file, err = n.spool(file); err != nil {
-				return err
-			}
-		}
-		for number := 1; number <= max(n.Nodes, 1); number++ {
-			// The store stays open, as closing it would wait for the disk.
-			store, err := runtime.OpenImages(n.private(number, dataDir), image.Options{})
-			if err == nil {
-				_, _ = file.Seek(0, io.SeekStart)
-				_, err = store.Import(context.Background(), file)
-			}
-			if err != nil {
-				return fmt.Errorf("import %s: %w", archive, err)
-			}
-		}
-		_ = file.Close()
-	}
-	return nil
-}
-
-func (n *node) spool(from *os.File) (*os.File, error) {
-	file, err := os.CreateTemp(n.stateDir(), "archive")
-	if err != nil {
-		return nil, err
-	}
-	_, err = io.Copy(file, from)
-	return file, errors.Join(err, from.Close(), os.Remove(file.Name()))
+	return n.runCommand()
 }
 
 func (n *node) startCluster(lan *network) error {
@@ -277,7 +228,7 @@ func (n *node) token() ([]byte, error) {
 // startProa returns once the node is ready.
 func (n *node) startProa(args ...string) (<-chan int, error) {
 	cmd := exec.Command(n.program, slices.Concat(args, []string{"--data-dir", dataDir}, n.NodeFlags)...)
-	cmd.Env, cmd.SysProcAttr = append(os.Environ(), n.relaySetting()), &syscall.SysProcAttr{Setsid: true}
+	cmd.Env, cmd.SysProcAttr = append(os.Environ(), n.nodeEnv()...), &syscall.SysProcAttr{Setsid: true}
 	cmd.Stdin, cmd.Stderr = os.Stdin, os.Stderr // for "-f -"
 	if !n.Verbose {
 		log, err := os.Create(logFile)

@@ -13,13 +13,14 @@ import (
 const firstPublished = 4
 
 // listenOutside opens the published ports on the caller's loopback. A socket stays in the network
-// that it was made in, so node 1 can accept on these and dial in its own.
+// that it was made in, so node 1 can accept on these and dial in its own. A port of 0 is given its number.
 func listenOutside(ports []Port) (files []*os.File, err error) {
-	for _, port := range ports {
+	for i, port := range ports {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(port.Outside)})
 		if err != nil {
 			return files, fmt.Errorf("--publish: %w; choose another port, as in --publish 8080:%d", err, port.Inside)
 		}
+		ports[i].Outside = listener.Addr().(*net.TCPAddr).AddrPort().Port()
 		file, err := listener.File()
 		if err := errors.Join(err, listener.Close()); err != nil {
 			return files, err

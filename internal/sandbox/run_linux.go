@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -20,12 +21,12 @@ import (
 
 	"github.com/proa-project/proa/internal/runtime/cgroup"
 	"github.com/proa-project/proa/internal/runtime/image"
-	"github.com/proa-project/proa/internal/runtime/mounts"
 )
 
 // The hidden subcommands. Each takes a plan, and has a pipe from its parent as descriptor 3.
 const (
 	janitorRole = "sandbox-janitor"
+	keeperRole  = "sandbox-keeper"
 	nodeRole    = "sandbox-node"
 )
 
@@ -34,26 +35,35 @@ const failed = 125
 
 type plan struct {
 	Options
-	Dir    string
-	Nest   cgroup.Nest
-	Number int // of the node
+	Name, Server string // of a named sandbox
+	Caller       *caller
+	Cache        string
+	Dir          string
+	Nest         cgroup.Nest
+	Number       int // of the node
 }
 
 func (p plan) relaySocket() string { return filepath.Join(p.Dir, "relay") }
 
 // The hidden subcommands run from here so that any program, such as a test, can call Run.
 func init() {
-	if len(os.Args) != 3 || os.Args[1] != janitorRole && os.Args[1] != nodeRole {
+	if len(os.Args) != 3 || os.Args[1] != janitorRole && os.Args[1] != keeperRole && os.Args[1] != nodeRole {
 		return
 	}
 	var p plan
 	code, err := 0, json.Unmarshal([]byte(os.Args[2]), &p)
 	syscall.CloseOnExec(3)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a named sandbox outlives whoever reads its streams
 	switch parent := os.NewFile(3, "parent"); {
 	case err != nil:
 	case os.Args[1] == janitorRole:
 		_, _ = io.Copy(io.Discard, parent)
-		err = errors.Join(p.Nest.Destroy(context.Background()), mounts.RemoveAll(p.Dir))
+		err = errors.Join(p.Nest.Destroy(context.Background()), p.removeFiles())
+		if p.Cache != "" {
+			_ = trimCache(p.Cache, cacheLimit) // or else the next sandbox will
+		}
+	case os.Args[1] == keeperRole:
+		code, err = keep(p, parent)
 	default:
 		code, err = runNode(p, parent)
 	}
@@ -95,39 +105,82 @@ func (p plan) startInNamespaces(cmd *exec.Cmd) error {
 	return nil
 }
 
+func needRoot() error {
+	if os.Geteuid() != 0 {
+		return errors.New("a sandbox needs root; run this with sudo")
+	}
+	return nil
+}
+
 // Run runs the command on this process's standard streams, and returns its exit code.
 func Run(options Options) (code int, err error) {
-	if os.Geteuid() != 0 {
-		return 0, errors.New("a sandbox needs root; run this with sudo")
+	if err := errors.Join(needRoot(), options.check()); err != nil {
+		return 0, err
 	}
-	if options.Nodes < 0 || options.Nodes > MaxNodes {
-		return 0, fmt.Errorf("a sandbox has 0 to %d nodes, not %d", MaxNodes, options.Nodes)
+	p := plan{Options: options, Number: 1}
+	if options.AsCaller {
+		p.Caller = sudoCaller()
 	}
+	return p.run()
+}
+
+// makeDir returns the folder of a sandbox, new and locked.
+func (p plan) makeDir() (*os.File, error) {
+	if stale, _ := p.claim(); stale != nil && p.Name != "" { // left by a reboot
+		if err := errors.Join(p.removeFiles(), stale.Close()); err != nil {
+			return nil, err
+		}
+	}
+	err := os.Mkdir(p.Dir, 0o700)
+	if errors.Is(err, fs.ErrExist) {
+		return nil, fmt.Errorf("there is already a sandbox named %s", p.Name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(p.Dir)
+	if err != nil {
+		return nil, err
+	}
+	return dir, unix.Flock(int(dir.Fd()), unix.LOCK_EX)
+}
+
+func (p plan) run() (code int, err error) {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGHUP)
 	defer func() { signal.Stop(signals); close(signals) }()
 
 	name := "proa-sandbox-" + strings.ToLower(rand.Text()[:10])
-	p := plan{Options: options, Number: 1}
-	p.Dir = filepath.Join(scratchDir(), name)
+	if p.Dir, err = filepath.Abs(cmp.Or(p.Dir, filepath.Join(scratchDir(), name))); err != nil {
+		return 0, err
+	}
 	if p.Nest, err = cgroup.PlanNest(name); err != nil {
 		return 0, err
 	}
+	releaseCache := func() {}
+	if !p.InMemory {
+		p.Cache, releaseCache = useCache()
+	}
+	defer releaseCache()
+	lock, err := p.makeDir()
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = lock.Close() }()
 	janitor, err := startHelper(janitorRole, p, func(cmd *exec.Cmd) error {
+		cmd.Dir, cmd.ExtraFiles = "/", append(cmd.ExtraFiles, lock)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of what kills our group
 		return cmd.Start()
 	})
 	if err != nil {
-		return 0, err
+		return 0, errors.Join(err, os.Remove(p.Dir))
 	}
 	defer func() {
+		releaseCache()
 		if failure := errors.Join(janitor.pipe.Close(), janitor.Wait()); failure != nil && err == nil {
 			err = fmt.Errorf("remove the sandbox: %w", failure)
 		}
 	}()
-	if err := os.Mkdir(p.Dir, 0o700); err != nil {
-		return 0, err
-	}
 	if !p.Offline {
 		listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: p.relaySocket()})
 		if err != nil {
@@ -145,6 +198,9 @@ func Run(options Options) (code int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	if p.Name != "" {
+		p.Server = fmt.Sprint("https://127.0.0.1:", p.Publish[len(p.Publish)-1].Outside)
+	}
 	first, err := startHelper(nodeRole, p, func(cmd *exec.Cmd) error {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, published...)
 		cmd.Stdin, cmd.Stdout = os.Stdin, os.Stdout
@@ -154,6 +210,7 @@ func Run(options Options) (code int, err error) {
 		return 0, err
 	}
 	defer func() { _ = first.pipe.Close() }()
+	_ = json.NewEncoder(first.pipe).Encode(cmp.Or(p.Caller, &caller{}).Own) // if it has failed, Wait says so
 	go func() {
 		for s := range signals {
 			if s != unix.SIGINT && s != unix.SIGQUIT || !inForeground() { // a terminal tells the command itself

@@ -115,7 +115,9 @@ func (c *Config) resolvePaths(dir string) {
 		resolve(&c.Node.CNI.BinDirs[i])
 	}
 	for i := range c.Manifests {
-		resolve(&c.Manifests[i])
+		if c.Manifests[i] != "-" {
+			resolve(&c.Manifests[i])
+		}
 	}
 	for host, registry := range c.Registries.Hosts {
 		resolve(&registry.CAFile)

@@ -175,12 +175,17 @@ func (s *Store) pullFrom(ctx context.Context, e endpoint, named reference.Named)
 	if err != nil {
 		return "", err
 	}
+	progress, done := new(download), make(chan struct{})
+	defer close(done)
+	go s.report(named.String(), progress, done)
 	return s.add(ctx, source{config: config, layers: len(manifest.Layers), names: names, open: func(i int) (io.ReadCloser, error) {
 		blob, err := img.LayerByDigest(manifest.Layers[i].Digest)
 		if err != nil {
 			return nil, err
 		}
-		return blob.Compressed() // checks the digest at its end
+		progress.expected.Add(manifest.Layers[i].Size)
+		compressed, err := blob.Compressed() // checks the digest at its end
+		return countedBlob{compressed, progress}, err
 	}})
 }
 

@@ -48,7 +48,9 @@ type Options struct {
 	Registries Registries
 	// Dial reaches registries and proxies. The default is this process's own network.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	Log  *slog.Logger
+	// Cache is the folder of a store whose layers several nodes share. It must outlive this one.
+	Cache string
+	Log   *slog.Logger
 }
 
 // Store is a folder of images.
@@ -56,6 +58,7 @@ type Store struct {
 	Options
 	dir, pendingIndex string
 	syncTimer         *time.Timer
+	openCache         func() (*Store, error)
 
 	mu         sync.Mutex
 	cached     *index
@@ -76,6 +79,7 @@ func Open(dir string, options Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{Options: options, dir: dir, pendingIndex: filepath.Join(dir, pending), pulls: map[pullKey]*pull{}, holds: map[string]int{}}
+	s.openCache = sync.OnceValues(func() (*Store, error) { return Open(s.Cache, Options{Log: s.Log}) })
 	s.Log = cmp.Or(s.Log, slog.New(slog.DiscardHandler))
 	if err := os.MkdirAll(s.LayersDir(), 0o700); err != nil {
 		return nil, err

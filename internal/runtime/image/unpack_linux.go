@@ -72,8 +72,8 @@ func (sc *scratch) discard() {
 
 var errLayerCollected = errors.New("a shared layer was removed meanwhile")
 
-// add unpacks the layers that the store lacks, and lists the image. It returns its ID.
-func (s *Store) add(ctx context.Context, src source) (string, error) {
+// addOwn unpacks the layers that the store lacks, and lists the image. It returns its ID.
+func (s *Store) addOwn(ctx context.Context, src source) (string, error) {
 	file, err := v1.ParseConfigFile(bytes.NewReader(src.config))
 	if err != nil {
 		return "", fmt.Errorf("read the image's configuration: %w", err)
