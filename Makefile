@@ -2,7 +2,7 @@ export CGO_ENABLED := 0
 export PROA_OFFLINE := 1
 
 # Debian packages that a node, the example and the tests need.
-PACKAGES := crun runc iproute2 containernetworking-plugins
+PACKAGES := crun runc iproute2 containernetworking-plugins dbus-daemon e2fsprogs mount
 LINTER := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 # Root keeps the caller's Go and its caches.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env -u SUDO_UID "PATH=$(PATH)" "HOME=$(HOME)")

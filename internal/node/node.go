@@ -212,11 +212,12 @@ func (n *Node) run(ctx context.Context, group *errgroup.Group) error {
 	if n.external {
 		group.Go(func() error { return n.rotateLogs(ctx) })
 	}
+	if !host.Windows {
+		group.Go(func() error { return plugins.Run(ctx) })
+		group.Go(func() error { return device.ServeResources(ctx, n.RootDir, pods.Pods, plugins, claims) })
+	}
 	for _, run := range []func(context.Context) error{
-		n.keepLease, delayer.Run, evictor.Run, registry.Run, plugins.Run, n.drivers.Run,
-		func(ctx context.Context) error {
-			return device.ServeResources(ctx, n.RootDir, pods.Pods, plugins, claims)
-		},
+		n.keepLease, delayer.Run, evictor.Run, registry.Run, n.drivers.Run,
 		func(ctx context.Context) error {
 			return pods.Run(ctx, staticPods, func() {
 				close(started)

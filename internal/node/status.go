@@ -173,6 +173,7 @@ func (n *Node) register(ctx context.Context) error {
 		} {
 			metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
 		}
+		maps.Copy(node.Labels, n.facts.Labels)
 		maps.Copy(node.Labels, n.Labels)
 		return !maps.Equal(node.Labels, before)
 	}

@@ -1,34 +1,21 @@
-//go:build !linux
+//go:build !linux && !windows
 
 package agent
 
 import (
 	"context"
-	"errors"
-	"log/slog"
+	"net/netip"
 
-	"github.com/proa-project/proa/internal/cluster"
+	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/cluster/config"
-	"github.com/proa-project/proa/internal/cluster/join"
+	"github.com/proa-project/proa/internal/node"
 )
-
-var errNotLinux = errors.New("a node needs Linux; run the control plane alone with --no-node")
-
-// Inspect reports why this machine cannot do what the settings ask.
-func Inspect(c *config.Config) (*Machine, error) {
-	if !c.NoNode {
-		return nil, errNotLinux
-	}
-	return &Machine{config: c, addresses: c.Node.IPs}, nil
-}
-
-// RunIn always fails here.
-func (*Machine) RunIn(context.Context, *cluster.Server, *slog.Logger) error { return errNotLinux }
 
 // Check always fails here.
 func Check(*config.Config) error { return errNotLinux }
 
-// RunAs always fails here.
-func RunAs(context.Context, *join.Member, *config.Config, *slog.Logger, func(func(context.Context) error)) error {
+func nodeAddresses(*config.Config) ([]netip.Addr, error) { return nil, errNotLinux }
+
+func (*Machine) equip(context.Context, *node.Config, client.Client, func(func(context.Context) error)) error {
 	return errNotLinux
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/proa-project/proa/internal/manifest"
 	"github.com/proa-project/proa/internal/network"
 	"github.com/proa-project/proa/internal/node"
+	"github.com/proa-project/proa/internal/node/host"
 	"github.com/proa-project/proa/internal/runtime/image"
 )
 
@@ -119,9 +120,9 @@ func (c *Config) resolvePaths(dir string) {
 			resolve(&c.Manifests[i])
 		}
 	}
-	for host, registry := range c.Registries.Hosts {
+	for name, registry := range c.Registries.Hosts {
 		resolve(&registry.CAFile)
-		c.Registries.Hosts[host] = registry
+		c.Registries.Hosts[name] = registry
 	}
 }
 
@@ -148,6 +149,9 @@ func (c *Config) complete() error {
 		refuse("tokenIssuer", "must be an https URL, with no query or fragment")
 	}
 	errs = append(errs, c.Etcd.Check(), c.Backup.Check())
+	if c.Node.ExternalCloud { // or the two would take turns at each Service's status
+		c.Network.NoLoadBalancer = true
+	}
 	if c.Backup.Dir == "" {
 		c.Backup.Dir = filepath.Join(c.DataDir, "backups")
 	}
@@ -160,14 +164,15 @@ func (c *Config) complete() error {
 	errs = append(errs, c.Node.Check(), c.Registries.Validate())
 	refuse("node.name", validation.IsDNS1123Subdomain(c.Node.Name)...)
 	if endpoint := c.Node.RuntimeEndpoint; endpoint != "" {
-		socket := strings.TrimPrefix(endpoint, "unix://")
-		if !filepath.IsAbs(socket) {
-			refuse("node.containerRuntimeEndpoint", "must be a socket, as in unix:///run/containerd/containerd.sock")
+		if socket := strings.TrimPrefix(endpoint, "unix://"); !host.Windows { // where the client says which kinds it knows
+			if endpoint = "unix://" + socket; !filepath.IsAbs(socket) {
+				refuse("node.containerRuntimeEndpoint", "must be a socket, as in unix:///run/containerd/containerd.sock")
+			}
 		}
 		if len(c.Node.RuntimeHandlers)+len(c.Registries.Hosts) > 0 {
 			refuse("node.containerRuntimeEndpoint", "that runtime has its own settings for registries and runtimeHandlers; move them there")
 		}
-		c.Node.RuntimeEndpoint, c.Node.CNI.Enabled = "unix://"+socket, true // such a runtime runs the plugins itself
+		c.Node.RuntimeEndpoint, c.Node.CNI.Enabled = endpoint, true // such a runtime runs the plugins itself
 	}
 	if c.Node.MaxPods < 1 {
 		refuse("node.maxPods", "must be at least 1")

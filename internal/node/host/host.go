@@ -2,12 +2,19 @@
 package host
 
 import (
+	"runtime"
+
 	corev1 "k8s.io/api/core/v1"
 )
+
+// Windows says that this machine runs that.
+const Windows = runtime.GOOS == "windows"
 
 // Facts is what does not change while the machine is up.
 type Facts struct {
 	Info corev1.NodeSystemInfo
+	// Labels are what the node carries besides those of every system.
+	Labels map[string]string
 	// Capacity has the processors, the memory and the huge pages.
 	Capacity corev1.ResourceList
 	AppArmor bool

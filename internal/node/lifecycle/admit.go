@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"fmt"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -65,7 +66,7 @@ func (m *Manager) unfit(pod *corev1.Pod, node *corev1.Node, static bool) *verdic
 	tolerates := func(taint corev1.Taint) bool {
 		return schedulinghelper.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, &taint, false)
 	}
-	if pod.Spec.OS != nil && pod.Spec.OS.Name != corev1.Linux {
+	if pod.Spec.OS != nil && string(pod.Spec.OS.Name) != runtime.GOOS {
 		return &verdict{reason: "PodOSNotSupported", message: "Failed to admit pod as the OS field doesn't match node OS"}
 	}
 	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); !matches {

@@ -14,17 +14,23 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/proa-project/proa/internal/node/host"
 	"github.com/proa-project/proa/internal/node/translate"
 	"github.com/proa-project/proa/internal/node/volume"
 )
 
-const etcHosts = "/etc/hosts"
+var etcHosts = map[bool]string{false: "/etc/hosts", true: `c:\Windows\System32\drivers\etc\hosts`}[host.Windows]
+
+// inContainer makes a path absolute, as this system writes that.
+func inContainer(name string) string {
+	if host.Windows {
+		return translate.WindowsPath(name)
+	}
+	return path.Join("/", name)
+}
 
 func (l *launch) addMounts(config *runtimeapi.ContainerConfig, env translate.Environment) error {
 	for _, mounted := range l.volumes {
-		if security := config.Linux.SecurityContext; mounted.Group != nil && !slices.Contains(security.SupplementalGroups, *mounted.Group) {
-			security.SupplementalGroups = append(security.SupplementalGroups, *mounted.Group)
-		}
 		if mounted.Driven != nil {
 			if err := mounted.Driven.Check(); err != nil {
 				return err
@@ -53,7 +59,7 @@ func (l *launch) addMounts(config *runtimeapi.ContainerConfig, env translate.Env
 		if err := l.writeHosts(); err != nil {
 			return err
 		}
-		readOnly := config.Linux.SecurityContext.ReadonlyRootfs
+		readOnly := config.GetLinux().GetSecurityContext().GetReadonlyRootfs()
 		config.Mounts = append(config.Mounts, &runtimeapi.Mount{ContainerPath: etcHosts, HostPath: l.w.hostsPath(), Readonly: readOnly, SelinuxRelabel: true})
 	}
 	if l.spec.TerminationMessagePath != "" {
@@ -61,14 +67,14 @@ func (l *launch) addMounts(config *runtimeapi.ContainerConfig, env translate.Env
 		if err := writeFile(file, nil, 0o666); err != nil {
 			return err
 		}
-		config.Mounts = append(config.Mounts, &runtimeapi.Mount{ContainerPath: l.spec.TerminationMessagePath, HostPath: file, SelinuxRelabel: true})
+		config.Mounts = append(config.Mounts, &runtimeapi.Mount{ContainerPath: inContainer(l.spec.TerminationMessagePath), HostPath: file, SelinuxRelabel: true})
 	}
 	for _, mount := range config.Mounts {
 		if mount.Image == nil {
 			mount.UidMappings, mount.GidMappings = l.isolation.IDs, l.isolation.IDs
 		}
 		for _, outer := range managed {
-			if inside, nested := strings.CutPrefix(mount.ContainerPath, outer.ContainerPath+"/"); nested {
+			if inside, nested := strings.CutPrefix(mount.ContainerPath, outer.ContainerPath+string(filepath.Separator)); nested {
 				if err := volume.MakeMountPoint(outer.HostPath, inside, mount.HostPath); err != nil {
 					return err
 				}
@@ -89,7 +95,7 @@ func (l *launch) mount(index int, spec *corev1.VolumeMount, env translate.Enviro
 	if err := volume.CheckSubPath(subPath); err != nil {
 		return nil, err
 	}
-	mount := &runtimeapi.Mount{ContainerPath: path.Join("/", spec.MountPath)}
+	mount := &runtimeapi.Mount{ContainerPath: inContainer(spec.MountPath)}
 	for _, v := range l.pod.Spec.Volumes {
 		if v.Name == spec.Name && v.Image != nil {
 			image, err := l.image(v.Image.Reference, v.Image.PullPolicy)
@@ -103,6 +109,9 @@ func (l *launch) mount(index int, spec *corev1.VolumeMount, env translate.Enviro
 		return nil, fmt.Errorf("cannot find volume %q to mount into container %q", spec.Name, l.spec.Name)
 	}
 	mount.HostPath, mount.Readonly, mount.SelinuxRelabel = mounted.Path, spec.ReadOnly || mounted.ReadOnly, mounted.Managed || mounted.Relabel
+	if host.Windows {
+		mount.HostPath = translate.WindowsPath(mount.HostPath)
+	}
 	mount.RecursiveReadOnly = l.w.recursivelyReadOnly(spec)
 	switch ptr.Deref(spec.MountPropagation, corev1.MountPropagationNone) {
 	case corev1.MountPropagationHostToContainer:

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/proa-project/proa/internal/node/host"
 	"github.com/proa-project/proa/internal/node/translate"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/pods"
@@ -164,7 +165,11 @@ func (w *worker) resizeContainer(c *container, capacity corev1.ResourceList) err
 			return errors.Join(err, fmt.Errorf("cannot decrease memory limits: attempting to set container %q memory limit (%d) below current usage (%d)", c.spec.Name, limit, used))
 		}
 	}
-	if err := w.Runtime.UpdateContainerResources(w.ctx, r.id, &runtimeapi.ContainerResources{Linux: limits}); err != nil {
+	update := &runtimeapi.ContainerResources{Linux: limits}
+	if host.Windows {
+		update = &runtimeapi.ContainerResources{Windows: translate.WindowsResources(c.spec, capacity)}
+	}
+	if err := w.Runtime.UpdateContainerResources(w.ctx, r.id, update); err != nil {
 		return err
 	}
 	r.resources = *wanted.DeepCopy()

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/node/host"
 	"github.com/proa-project/proa/internal/node/translate"
 	"github.com/proa-project/proa/internal/object"
 )
@@ -145,7 +146,7 @@ func (w *worker) runSandbox(pod *corev1.Pod, attempt uint32, clean bool) (string
 	if err := errors.Join(os.MkdirAll(w.Volumes.PodDir(w.uid), 0o750), os.MkdirAll(w.logDir, 0o755)); err != nil {
 		return "", err
 	}
-	if err := w.Cgroups.Apply(w.cgroup(), config.Linux.Resources, w.PodPidsLimit); err != nil {
+	if err := w.Cgroups.Apply(w.cgroup(), config.GetLinux().GetResources(), w.PodPidsLimit); err != nil {
 		return "", err
 	}
 	return w.Runtime.RunPodSandbox(w.ctx, config, handler)
@@ -167,6 +168,10 @@ func (w *worker) sandboxConfig(pod *corev1.Pod, attempt uint32) (config *runtime
 	}
 	config.DnsConfig, warnings = translate.DNS(pod, translate.ParseResolvConf(string(resolvConf)), w.ClusterDNS, w.ClusterDomain)
 	config.LogDirectory = w.logDir
+	if host.Windows {
+		config.Linux, config.Windows = nil, translate.WindowsSandbox(pod)
+		return config, isolation, warnings, nil
+	}
 	config.Linux.CgroupParent = w.Cgroups.Parent(w.cgroup())
 	config.Linux.Resources = translate.PodResources(pod, w.Node().Status.Capacity)
 	return config, isolation, warnings, nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/node/downward"
+	"github.com/proa-project/proa/internal/node/host"
 	"github.com/proa-project/proa/internal/node/probe"
 	"github.com/proa-project/proa/internal/node/pull"
 	"github.com/proa-project/proa/internal/node/source"
@@ -180,13 +182,6 @@ func (l *launch) configure() (*runtimeapi.ContainerConfig, error) {
 	if err != nil {
 		return nil, err
 	}
-	security, err := l.isolation.ContainerSecurity(l.pod, spec, image)
-	if err != nil {
-		return nil, err
-	}
-	if l.target != "" {
-		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, l.target
-	}
 	surroundings := translate.Surroundings{
 		Pod: l.pod, Sources: w.sources, Allocatable: node.Status.Allocatable, Volumes: l.volumes,
 		Addresses: downward.Addresses{Pod: l.sandbox.ips, Host: w.HostIPs},
@@ -203,7 +198,14 @@ func (l *launch) configure() (*runtimeapi.ContainerConfig, error) {
 		Annotations: map[string]string{imageAnnotation: spec.Image, "io.kubernetes.container.restartCount": strconv.Itoa(int(l.attempt))},
 		LogPath:     LogPath("", spec.Name, l.attempt),
 		Stdin:       spec.Stdin, StdinOnce: spec.StdinOnce, Tty: spec.TTY,
-		Linux: &runtimeapi.LinuxContainerConfig{Resources: translate.ContainerResources(l.pod, spec, node.Status.Capacity), SecurityContext: security},
+	}
+	if host.Windows {
+		config.Windows, err = translate.WindowsContainer(l.pod, spec, image, node.Status.Capacity)
+	} else {
+		config.Linux, err = l.confine(image, node.Status.Capacity)
+	}
+	if err != nil {
+		return nil, err
 	}
 	config.Labels[kubelettypes.KubernetesContainerNameLabel] = spec.Name
 	if err := l.addMounts(config, env); err != nil {
@@ -215,6 +217,22 @@ func (l *launch) configure() (*runtimeapi.ContainerConfig, error) {
 		}
 	}
 	return config, os.MkdirAll(filepath.Join(w.logDir, spec.Name), 0o755)
+}
+
+func (l *launch) confine(image *runtimeapi.Image, capacity corev1.ResourceList) (*runtimeapi.LinuxContainerConfig, error) {
+	security, err := l.isolation.ContainerSecurity(l.pod, l.spec, image)
+	if err != nil {
+		return nil, err
+	}
+	if l.target != "" {
+		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, l.target
+	}
+	for _, mounted := range l.volumes {
+		if mounted.Group != nil && !slices.Contains(security.SupplementalGroups, *mounted.Group) {
+			security.SupplementalGroups = append(security.SupplementalGroups, *mounted.Group)
+		}
+	}
+	return &runtimeapi.LinuxContainerConfig{Resources: translate.ContainerResources(l.pod, l.spec, capacity), SecurityContext: security}, nil
 }
 
 func (l *launch) image(name string, policy corev1.PullPolicy) (*runtimeapi.Image, error) {

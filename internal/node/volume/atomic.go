@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/proa-project/proa/internal/node/host"
 )
 
 // dataLink points at the folder with a volume's current files. Programs watch this name for updates.
@@ -40,6 +42,9 @@ func writeAtomically(dir string, files payload, group int) error {
 		_ = os.Remove(pending) // left by a crash
 		if err := os.Symlink(current, pending); err != nil {
 			return err
+		}
+		if host.Windows { // which renames nothing over a link to a folder
+			_ = os.Remove(filepath.Join(dir, dataLink))
 		}
 		if err := os.Rename(pending, filepath.Join(dir, dataLink)); err != nil {
 			return err
@@ -81,7 +86,7 @@ func writeFiles(dir string, files payload, group int) error {
 		if group >= 0 {
 			f.mode |= 0o440
 		}
-		if f.owner >= 0 || group >= 0 {
+		if (f.owner >= 0 || group >= 0) && !host.Windows {
 			if err := os.Lchown(path, f.owner, group); err != nil {
 				return err
 			}

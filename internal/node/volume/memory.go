@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/proa-project/proa/internal/node/host"
 )
 
 // memory is the one tmpfs that holds every pod's Secrets and tokens, mounted while any pod has some.
@@ -22,7 +24,7 @@ type memory struct {
 func (m *memory) podDir(uid types.UID) (string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !inMemory(m.dir) {
+	if !host.Windows && !inMemory(m.dir) { // Windows has no such file system
 		if err := os.MkdirAll(m.dir, 0o750); err != nil {
 			return "", err
 		}

@@ -1,7 +1,7 @@
 // Package volume makes the folders that a pod's containers mount, and removes them.
 //
 //   - A reader of a projected volume sees all of an update or none of it, and an update that changes
-//     nothing touches no file. Secrets are held in memory, never on disk.
+//     nothing touches no file. Secrets are held in memory, never on disk, except on Windows.
 //   - A subPath cannot lead out of its volume, whatever links a container makes there and whenever.
 //   - Removal never deletes through a mount, and needs only what is on disk, so it also works for
 //     a pod that was deleted while the node was down.
@@ -26,6 +26,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
+	"github.com/proa-project/proa/internal/node/host"
 	"github.com/proa-project/proa/internal/node/source"
 )
 
@@ -283,7 +284,7 @@ func readDir(dir string) ([]os.DirEntry, error) {
 
 // fsGroup returns the group that owns the pod's volumes, or -1.
 func fsGroup(pod *corev1.Pod) int {
-	if security := pod.Spec.SecurityContext; security != nil && security.FSGroup != nil {
+	if security := pod.Spec.SecurityContext; security != nil && security.FSGroup != nil && !host.Windows {
 		return int(*security.FSGroup)
 	}
 	return -1

@@ -83,8 +83,7 @@ func (all *Drivers) Find(ctx context.Context, name string) (*Driver, error) {
 	if program == "" || strings.HasPrefix(name, ".") || strings.HasPrefix(program, ".") || !filepath.IsLocal(name) {
 		return nil, fmt.Errorf("%q is not the name of a FlexVolume driver, such as vendor/driver", name)
 	}
-	path := filepath.Join(cmp.Or(all.Dir, DefaultDir), Folder(name), program)
-	file, err := os.Stat(path)
+	path, file, err := locate(filepath.Join(cmp.Or(all.Dir, DefaultDir), Folder(name), program))
 	if err != nil {
 		return nil, fmt.Errorf("%w: the FlexVolume driver %s is not installed: %w", ErrMissing, name, err)
 	}

@@ -9,12 +9,12 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
+	"github.com/proa-project/proa/internal/node/host"
 	"github.com/proa-project/proa/internal/node/volume"
 	"github.com/proa-project/proa/internal/volumes"
 )
@@ -106,7 +106,7 @@ func makeFolder(path string) error {
 		return err
 	}
 	err := os.Chmod(path, 0o777)
-	if runtime.GOOS == "windows" { // which cannot sync a folder
+	if host.Windows { // which cannot sync a folder
 		return err
 	}
 	for _, name := range []string{path, filepath.Dir(path), filepath.Dir(filepath.Dir(path))} {
