@@ -3,14 +3,18 @@ export PROA_OFFLINE := 1
 
 # Debian packages that a node, the example and the tests need.
 PACKAGES := crun runc iproute2 containernetworking-plugins dbus-daemon e2fsprogs mount
-LINTER := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+LINTER := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
+NFPM := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+BUILD_FLAGS := -ldflags='-s -w'
+ARCHITECTURES := amd64 arm64
+VERSION := 1.37.2+proa.$(shell sed -n 's/^const Release = "\(.*\)"/\1/p' internal/cluster/cluster.go)
 # Root keeps the caller's Go and its caches.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env -u SUDO_UID "PATH=$(PATH)" "HOME=$(HOME)")
 
-.PHONY: build example test lint prerequisites
+.PHONY: build example test lint packages prerequisites
 
 build:
-	go build -ldflags='-s -w' -o bin/ ./cmd/proa ./cmd/kubectl
+	go build $(BUILD_FLAGS) -o bin/ ./cmd/proa ./cmd/kubectl
 
 example: prerequisites build
 	$(AS_ROOT) examples/hello/run
@@ -22,6 +26,19 @@ test: prerequisites build
 lint: bin/golangci-lint
 	go vet ./...
 	bin/golangci-lint run ./...
+
+packages: bin/nfpm
+	rm -rf dist && mkdir dist
+	set -e; for arch in $(ARCHITECTURES); do \
+		export ARCH=$$arch VERSION=$(VERSION) PROGRAMS=bin/linux-$$arch; \
+		GOOS=linux GOARCH=$$arch go build $(BUILD_FLAGS) -o $$PROGRAMS/ ./cmd/proa ./cmd/kubectl; \
+		tar -czf dist/proa_$(VERSION)_linux_$$arch.tar.gz --owner=0 --group=0 LICENSE -C $$PROGRAMS proa kubectl; \
+		for format in deb rpm; do bin/nfpm package --config packaging/nfpm.yaml --packager $$format --target dist; done; \
+	done
+	cd dist && sha256sum -- * >SHA256SUMS
+
+bin/nfpm:
+	GOBIN="$(CURDIR)/bin" go install -ldflags='-s -w' $(NFPM)
 
 bin/golangci-lint:
 	GOBIN="$(CURDIR)/bin" go install -ldflags='-s -w' $(LINTER)

@@ -35,6 +35,7 @@ type options struct {
 	settle  time.Duration
 	timeout time.Duration
 	keep    bool
+	chart   string
 }
 
 func main() {
@@ -46,6 +47,7 @@ func main() {
 	flag.DurationVar(&o.settle, "settle", 10*time.Second, "how long a cluster rests before it counts as idle")
 	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "give up on a trial after this long")
 	flag.BoolVar(&o.keep, "keep", false, "keep the clusters' logs and data, as is done after a failure")
+	flag.StringVar(&o.chart, "chart", "", "draw the ratios to upstream in this SVG `file`")
 	inside := flag.String("trial", "", "used by the benchmark itself, inside a sandbox")
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, "usage: go run ./bench [flags] [AREA | ROW]...\n\n")
@@ -85,6 +87,7 @@ func (o *options) compare(ctx context.Context, names []string) error {
 		return err
 	}
 	var failures error
+	var bars []bar
 	printHeader(os.Stdout)
 	for _, s := range chosen {
 		subject := plan{Scenario: s.name, Script: product, Lab: o.lab, Size: o.size, Settle: o.settle, Timeout: o.timeout, Keep: o.keep}
@@ -106,7 +109,13 @@ func (o *options) compare(ctx context.Context, names []string) error {
 		}
 		for _, r := range s.rows {
 			printRow(os.Stdout, r, baselines.median(r.name), subjects.median(r.name))
+			if ratio, verdict := r.judge(baselines.median(r.name), subjects.median(r.name)); verdict != "" && r.target >= 1 {
+				bars = append(bars, bar{r, ratio})
+			}
 		}
+	}
+	if o.chart != "" {
+		failures = errors.Join(failures, os.WriteFile(o.chart, []byte(chart(bars)), 0o644))
 	}
 	return failures
 }

@@ -79,6 +79,12 @@ func scenarios() []scenario {
 			{"network", "requests-near", requestsPerSecond, 1, 0, "from a pod through a Service to a pod on its node"},
 			{"network", "requests-far", requestsPerSecond, 1, 0, "the same to a pod on another node"},
 		}},
+		{name: "storage", run: claim, rows: []row{
+			{"storage", "claim", "ms", 5, 0, "a claim and its pod, from creation until Ready, with the same CSI driver; median of 5"},
+		}},
+		{name: "etcd", run: onEtcd, rows: []row{
+			{"etcd", "etcd-create", "µs", 2, 0, "CPU to create a ConfigMap on the same three members, theirs included"},
+		}},
 		{name: "node", run: node, rows: []row{
 			{"node", "idle-cpu", "mCPU", 20, 0, "one node and one pod"},
 			{"node", "idle-writes", "KB/min", 0, 0, "likewise, bytes sent to the disk"},

@@ -20,6 +20,9 @@ import (
 const (
 	scriptVariable = "PROA_E2E_SCRIPT"
 	imagesVariable = "IMAGES" // the folder of tool1.tar and tool2.tar, which hold tool:1 and tool:2
+	// clusterVariable names the kubeconfig of a cluster with one node that pulls tool:1 from a registry.
+	// Set it to run TestWhy and TestRoutes on another Kubernetes.
+	clusterVariable = "PROA_E2E_CLUSTER"
 )
 
 func TestScripts(t *testing.T) {
@@ -27,10 +30,12 @@ func TestScripts(t *testing.T) {
 		t.Skip("these tests need root")
 	}
 	if script := os.Getenv(scriptVariable); script != "" {
-		testscript.Run(t, testscript.Params{Files: []string{script}, RequireExplicitExec: true, Cmds: commands(), Setup: func(env *testscript.Env) error {
+		source, _ := filepath.Abs("..")
+		testscript.Run(t, testscript.Params{Files: []string{script}, RequireExplicitExec: true, Cmds: commands(), Condition: condition, Setup: func(env *testscript.Env) error {
 			env.Setenv("KUBECONFIG", os.Getenv("KUBECONFIG"))
 			env.Setenv(imagesVariable, os.Getenv(imagesVariable))
 			env.Setenv("HOME", env.WorkDir)
+			env.Setenv("SOURCE", source)
 			env.Setenv("PROA_OFFLINE", "1")
 			env.Setenv("PROA_SANDBOX_HOME", "/var/log/sandboxes") // a folder that is this machine's alone
 			return nil
@@ -38,6 +43,7 @@ func TestScripts(t *testing.T) {
 		return
 	}
 	bin, images := programs(t), buildImages(t)
+	buildDriver(t, images)
 	scripts, _ := filepath.Glob("testdata/*.txtar")
 	for _, script := range scripts {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
@@ -49,6 +55,36 @@ func TestScripts(t *testing.T) {
 			}
 		})
 	}
+}
+
+// ownCluster returns the kubeconfig in clusterVariable. If there is none, it has run the test again
+// beside a new cluster.
+func ownCluster(t *testing.T) string {
+	if kubeconfig := os.Getenv(clusterVariable); kubeconfig != "" {
+		return kubeconfig
+	}
+	if os.Geteuid() != 0 || os.Getenv(scriptVariable) != "" {
+		t.Skip("this test needs root, and a sandbox of its own")
+	}
+	t.Parallel()
+	bin := programs(t)
+	cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "proa"), "sandbox", "--root", "--in-memory", "--registry-mirror=http://127.0.0.1:5000", "--",
+		os.Args[0], "-test.run="+t.Name(), "-test.parallel=8", "-test.timeout=10m")
+	cmd.Env = append(os.Environ(), "PROA_OFFLINE=1", "PATH="+bin+":"+os.Getenv("PATH"), clusterVariable+"=/var/lib/proa/admin.conf", imagesVariable+"="+buildImages(t))
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, output)
+	}
+	return ""
+}
+
+// condition answers [exists:PATH].
+func condition(text string) (bool, error) {
+	path, known := strings.CutPrefix(text, "exists:")
+	if !known {
+		return false, errors.New("unknown condition")
+	}
+	_, err := os.Stat(path)
+	return err == nil, nil
 }
 
 // programs returns the folder of proa and kubectl: PROA_BIN, or else a fresh build.
@@ -83,4 +119,16 @@ func buildImages(t *testing.T) string {
 		t.Fatal(err)
 	}
 	return dir
+}
+
+// buildDriver adds csidriver.tar to the images.
+func buildDriver(t *testing.T, images string) {
+	layer, err := imagetest.Program("github.com/proa-project/proa/e2e/csidriver", "csidriver")
+	if err == nil {
+		img := imagetest.Image(v1.Config{Entrypoint: []string{"/csidriver"}}, imagetest.Layer(layer))
+		err = os.WriteFile(filepath.Join(images, "csidriver.tar"), imagetest.Save("csidriver:1", img), 0o600)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
 }

@@ -11,25 +11,10 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// clusterVariable names the kubeconfig of a cluster with one node that pulls tool:1 from a registry.
-// Set it to run TestWhy on another Kubernetes.
-const clusterVariable = "PROA_E2E_CLUSTER"
-
 // Each script breaks an application, in a namespace of its own. Those in "last" disturb the node.
 func TestWhy(t *testing.T) {
-	kubeconfig := os.Getenv(clusterVariable)
+	kubeconfig := ownCluster(t)
 	if kubeconfig == "" {
-		if os.Geteuid() != 0 || os.Getenv(scriptVariable) != "" {
-			t.Skip("this test needs root, and a sandbox of its own")
-		}
-		t.Parallel()
-		bin := programs(t)
-		cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "proa"), "sandbox", "--root", "--in-memory", "--registry-mirror=http://127.0.0.1:5000", "--",
-			os.Args[0], "-test.run=TestWhy", "-test.parallel=8", "-test.timeout=10m")
-		cmd.Env = append(os.Environ(), "PROA_OFFLINE=1", "PATH="+bin+":"+os.Getenv("PATH"), clusterVariable+"=/var/lib/proa/admin.conf", imagesVariable+"="+buildImages(t))
-		if output, err := cmd.CombinedOutput(); err != nil {
-			t.Errorf("%v\n%s", err, output)
-		}
 		return
 	}
 	if images := os.Getenv(imagesVariable); images != "" {

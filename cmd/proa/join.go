@@ -14,9 +14,12 @@ import (
 	"github.com/proa-project/proa/internal/cluster/agent"
 	"github.com/proa-project/proa/internal/cluster/config"
 	"github.com/proa-project/proa/internal/cluster/join"
+	"github.com/proa-project/proa/internal/machine/service"
 )
 
-func joinCommand() *cobra.Command {
+const tokenVariable = "PROA_TOKEN"
+
+func joinCommand() (*cobra.Command, settings) {
 	command := &cobra.Command{
 		Use:   "join URL",
 		Short: "Make this machine a node of a cluster",
@@ -41,18 +44,18 @@ leaves the containers running, and starting it again takes them back.`,
 			}
 		}
 		if err == nil {
-			err = run(command.Context(), c, args[0], cmp.Or(*token, os.Getenv("PROA_TOKEN")), command.OutOrStdout())
+			err = run(command.Context(), c, args[0], cmp.Or(*token, os.Getenv(tokenVariable)), command.OutOrStdout())
 		}
 		if command.Context().Err() != nil {
 			return nil
 		}
 		return err
 	}
-	return command
+	return command, flags.Config
 }
 
 func runNode(ctx context.Context, c *config.Config, server, token string, out io.Writer) error {
-	log := newLogger(c.Verbose)
+	log, announce := newLogger(c.Verbose), service.Announcer()
 	// A machine that cannot be a node must not take a name.
 	if err := agent.Check(c); err != nil {
 		return err
@@ -71,6 +74,7 @@ func runNode(ctx context.Context, c *config.Config, server, token string, out io
 		err := agent.RunAs(ctx, member, c, log, func(run func(context.Context) error) { parts.Go(func() error { return run(ctx) }) })
 		if err == nil {
 			_, err = fmt.Fprintf(out, "ready: node %s\n", c.Node.Name)
+			announce()
 		}
 		return err
 	})

@@ -29,15 +29,19 @@ func main() {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	up, _ := upCommand()
+	join, _ := joinCommand()
 	root.AddCommand(
-		upCommand(),
+		up,
+		join,
+		installCommand(),
+		uninstallCommand(),
 		sandboxCommand(),
 		statusCommand(),
 		whyCommand(),
 		imageCommand(),
 		resetCommand(),
 		tokenCommand(),
-		joinCommand(),
 		serverCommand(),
 		backupCommand(),
 		restoreCommand(),

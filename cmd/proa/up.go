@@ -11,10 +11,14 @@ import (
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/agent"
 	"github.com/proa-project/proa/internal/cluster/config"
+	"github.com/proa-project/proa/internal/machine/service"
 	"github.com/proa-project/proa/internal/manifest"
 )
 
-func upCommand() *cobra.Command {
+// settings returns those of a command whose flags have been parsed.
+type settings func() (*config.Config, error)
+
+func upCommand() (*cobra.Command, settings) {
 	command := &cobra.Command{
 		Use:   "up",
 		Short: "Run a cluster on this machine",
@@ -32,11 +36,11 @@ all of it works. Stopping it leaves the containers running, and starting it agai
 		}
 		return up(command.Context(), c, command.OutOrStdout())
 	}
-	return command
+	return command, flags.Config
 }
 
 func up(ctx context.Context, c *config.Config, out io.Writer) error {
-	log := newLogger(c.Verbose)
+	log, announce := newLogger(c.Verbose), service.Announcer()
 	manifests, err := manifest.Read(c.Manifests...)
 	if err != nil {
 		return err
@@ -86,6 +90,7 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 	}
 	if err == nil {
 		_, err = fmt.Fprintf(out, "ready: export KUBECONFIG=%s\n", c.Kubeconfig)
+		announce()
 		<-ctx.Done()
 	}
 	if ctx.Err() != nil {

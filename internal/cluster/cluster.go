@@ -222,7 +222,7 @@ func (s *Server) runControllers() {
 			Workloads:   s.options.Workloads,
 			Loopback:    s.loopback,
 			LegacyToken: s.Auth.Tokens.IssueForSecret,
-			Volumes:     volume.Config{DialNode: s.nodes.dial, FlexDir: s.options.FlexVolumeDir},
+			Volumes:     volume.Config{DialNode: s.dialNode, FlexDir: s.options.FlexVolumeDir},
 		})
 	})
 	if s.options.DefaultStorage {

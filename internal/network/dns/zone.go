@@ -95,7 +95,7 @@ func undash(label string) (netip.Addr, bool) {
 	if err != nil {
 		addr, err = netip.ParseAddr(strings.ReplaceAll(label, "-", ":"))
 	}
-	return addr, err == nil
+	return addr, err == nil && addr.Zone() == ""
 }
 
 func header(name string, kind uint16) dns.RR_Header {
@@ -252,14 +252,14 @@ func reversed(name string) netip.Addr {
 	labels := strings.Split(name, ".")
 	slices.Reverse(labels)
 	switch {
-	case len(labels) == 3+4 && strings.HasSuffix(name, ".in-addr.arpa."):
+	case len(labels) == 3+4 && !strings.Contains(name, ":") && strings.HasSuffix(name, ".in-addr.arpa."):
 		addr, _ := netip.ParseAddr(strings.Join(labels[3:], "."))
 		return addr
 	case len(labels) == 3+32 && strings.HasSuffix(name, ".ip6.arpa."):
 		var bytes [16]byte
 		for i, label := range labels[3:] {
 			nibble, err := strconv.ParseUint(label, 16, 4)
-			if err != nil {
+			if err != nil || len(label) != 1 {
 				return netip.Addr{}
 			}
 			bytes[i/2] = bytes[i/2]<<4 | byte(nibble)

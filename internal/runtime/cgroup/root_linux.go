@@ -20,11 +20,13 @@ import (
 	"github.com/godbus/dbus/v5"
 	"github.com/opencontainers/cgroups"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/proa-project/proa/internal/machine/service"
 )
 
 const (
 	// Leaf holds proa and the supervisor on v2, where a cgroup has either processes or children.
-	// A systemd unit names it in DelegateSubgroup.
+	// A unit of the user's own may name it in DelegateSubgroup.
 	Leaf = "proa"
 
 	mountPoint = "/sys/fs/cgroup"
@@ -114,7 +116,7 @@ func (m *Machine) base() (string, error) {
 	if !cgroups.PathExists(path.Join(mountPoint, own, "cgroup.type")) {
 		return own, nil // the machine's root may have both processes and children
 	}
-	if path.Base(own) == Leaf {
+	if path.Base(own) == Leaf || path.Base(path.Dir(own)) == service.Slice {
 		return path.Dir(own), nil
 	}
 	pids, err := cgroups.GetPids(path.Join(mountPoint, own))

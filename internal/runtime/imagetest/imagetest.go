@@ -78,20 +78,29 @@ func Save(tag string, img v1.Image) []byte {
 	return archive.Bytes()
 }
 
-// Toolbox compiles the program in ./toolbox, and returns a layer that has it as /bin/tool, with the
-// user app (1000, in the groups 2000 and 3000).
+// Program compiles a package, and returns it as a file at path.
+func Program(pkg, path string) (Entry, error) {
+	dir, err := os.MkdirTemp("", "program")
+	if err != nil {
+		return Entry{}, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", filepath.Join(dir, "program"), pkg)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return Entry{}, fmt.Errorf("build %s: %w\n%s", pkg, err, output)
+	}
+	program, err := os.ReadFile(filepath.Join(dir, "program"))
+	return File(path, string(program)), err
+}
+
+// Toolbox returns a layer that has the program in ./toolbox as /bin/tool, with the user app (1000, in
+// the groups 2000 and 3000).
 func Toolbox() (v1.Layer, error) {
-	dir, err := os.MkdirTemp("", "toolbox")
+	tool, err := Program("github.com/proa-project/proa/internal/runtime/imagetest/toolbox", "bin/tool")
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", dir, "github.com/proa-project/proa/internal/runtime/imagetest/toolbox")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("build the toolbox: %w\n%s", err, output)
-	}
-	program, err := os.ReadFile(filepath.Join(dir, "toolbox"))
-	return Layer(File("bin/tool", string(program)), Dir("tmp", 0o1777),
-		File("etc/passwd", "root:x:0:0::/root:\napp:x:1000:2000::/home/app:\n"), File("etc/group", "root:x:0:\napp:x:2000:\nextra:x:3000:app\n")), err
+	return Layer(tool, Dir("tmp", 0o1777),
+		File("etc/passwd", "root:x:0:0::/root:\napp:x:1000:2000::/home/app:\n"), File("etc/group", "root:x:0:\napp:x:2000:\nextra:x:3000:app\n")), nil
 }

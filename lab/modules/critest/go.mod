@@ -1,6 +1,6 @@
 module lab/critest
 
-go 1.26.6
+go 1.27
 
 require sigs.k8s.io/cri-tools v1.37.0
 
