@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -37,8 +38,9 @@ func TestScripts(t *testing.T) {
 			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("SOURCE", source)
 			env.Setenv("PROA_OFFLINE", "1")
-			env.Setenv("PROA_SANDBOX_HOME", "/var/log/sandboxes") // a folder that is this machine's alone
-			return nil
+			// A folder that is this machine's alone, and that a sandbox within it can see.
+			env.Setenv("PROA_SANDBOX_HOME", "/mnt/sandboxes")
+			return syscall.Mount("own", "/mnt", "tmpfs", 0, "mode=755")
 		}})
 		return
 	}

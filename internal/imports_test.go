@@ -17,8 +17,11 @@ func TestImportDirection(t *testing.T) {
 		t.Fatal(err)
 	}
 	needs := map[string][]string{}
-	for line := range strings.Lines(strings.ReplaceAll(string(listing), internal, "")) {
-		packages := strings.Fields(line)
+	for line := range strings.Lines(string(listing)) {
+		packages := slices.DeleteFunc(strings.Fields(line), func(p string) bool { return !strings.Contains(p, ".") }) // Go has a "runtime" too
+		for i := range packages {
+			packages[i] = strings.TrimPrefix(packages[i], internal)
+		}
 		needs[packages[0]] = packages[1:]
 	}
 	within := func(tree string) func(string) bool {

@@ -36,7 +36,7 @@ func (c *Cluster) install(ctx context.Context, s *settings) error {
 		}
 	}
 	all := slices.Concat(crds, others, webhooks)
-	if err := manifest.Apply(ctx, c.server.API, cluster.Administrator, all); err != nil {
+	if err := cluster.Apply(ctx, c.server.API, all); err != nil {
 		return err
 	}
 	for _, m := range all {

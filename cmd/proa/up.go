@@ -86,7 +86,7 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 		err = machine.RunIn(ctx, server, log)
 	}
 	if err == nil {
-		err = manifest.Apply(ctx, server.API, cluster.Administrator, manifests)
+		err = cluster.Apply(ctx, server.API, manifests)
 	}
 	if err == nil {
 		_, err = fmt.Fprintf(out, "ready: export KUBECONFIG=%s\n", c.Kubeconfig)

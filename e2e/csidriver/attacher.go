@@ -12,15 +12,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 )
 
 const finalizer = "external-attacher/pool"
 
-// runAttacher does the external attacher's part. What fails is tried again at the next resync.
+// runAttacher does the external attacher's part. It is no informer, which would back off for a minute
+// when a test restarts the API again and again.
 func (d *driver) runAttacher(ctx context.Context) error {
 	config, err := rest.InClusterConfig()
 	if err != nil {
@@ -31,19 +31,20 @@ func (d *driver) runAttacher(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	handle := func(o any) {
-		if a := o.(*storagev1.VolumeAttachment); a.Spec.Attacher == name {
-			if err := d.carryOut(ctx, api, a.DeepCopy()); err != nil {
-				log.Printf("%s: %v", a.Name, err)
+	for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		// Each watch begins with all that exist.
+		changes, err := api.StorageV1().VolumeAttachments().Watch(ctx, metav1.ListOptions{TimeoutSeconds: new(int64(10))})
+		if err != nil {
+			continue
+		}
+		for change := range changes.ResultChan() {
+			if a, ok := change.Object.(*storagev1.VolumeAttachment); ok && a.Spec.Attacher == name && change.Type != watch.Deleted {
+				if err := d.carryOut(ctx, api, a); err != nil {
+					log.Printf("%s: %v", a.Name, err)
+				}
 			}
 		}
 	}
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(api.StorageV1().RESTClient(), "volumeattachments", "", fields.Everything()),
-		ObjectType:    &storagev1.VolumeAttachment{}, ResyncPeriod: time.Second,
-		Handler: cache.ResourceEventHandlerFuncs{AddFunc: handle, UpdateFunc: func(_, o any) { handle(o) }},
-	})
-	informer.RunWithContext(ctx)
 	return ctx.Err()
 }
 

@@ -69,7 +69,7 @@ func TestOpenAPIStatesTheResponseThatEachCallGives(t *testing.T) {
 
 func TestDocumentsFollowCustomKinds(t *testing.T) {
 	admin := start(t)
-	before := admin.Do("GET /openapi/v2").Want(200, "!Widget").Header.Get("Etag")
+	before := admin.Do("GET /openapi/v2").Want(200, `!"kind":"Widget"`).Header.Get("Etag")
 	admin.With("If-None-Match", before).Do("GET /openapi/v2").Want(304)
 
 	admin.Do("POST "+definitions, widgets).Want(201)

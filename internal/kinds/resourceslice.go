@@ -92,7 +92,13 @@ func checkResourceSlice(c Check, slice, old *resourceSlice) {
 		c.Required(oneWay)
 	case 1:
 	default:
-		c.Invalid(nil, oneWay+", but multiple fields are set")
+		var set []string
+		for i, isSet := range []bool{ptr.Deref(s.NodeName, "") != "", s.NodeSelector != nil, ptr.Deref(s.AllNodes, false), ptr.Deref(s.PerDeviceNodeSelection, false)} {
+			if isSet {
+				set = append(set, []string{"`nodeName`", "`nodeSelector`", "`allNodes`", "`perDeviceNodeSelection`"}[i])
+			}
+		}
+		c.Invalid("{"+strings.Join(set, ", ")+"}", oneWay+", but multiple fields are set")
 	}
 	if s.SharedCounters != nil && s.Devices != nil {
 		c.Invalid("", "only one of `sharedCounters` or `devices` is allowed")

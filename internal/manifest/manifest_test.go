@@ -9,6 +9,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/proa-project/proa/internal/client"
+	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/clustertest"
 	"github.com/proa-project/proa/internal/manifest"
 	"github.com/proa-project/proa/internal/object"
@@ -45,7 +46,7 @@ func load(t *testing.T, c *clustertest.Cluster, text string) error {
 	if err != nil {
 		return err
 	}
-	return manifest.Apply(t.Context(), c.API, clustertest.Administrator, manifests)
+	return cluster.Apply(t.Context(), c.API, manifests)
 }
 
 func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {

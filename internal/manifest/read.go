@@ -1,4 +1,4 @@
-// Package manifest reads Kubernetes objects from files as people save them, and applies them.
+// Package manifest reads Kubernetes objects from files as people save them.
 package manifest
 
 import (

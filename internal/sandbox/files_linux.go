@@ -17,16 +17,21 @@ import (
 
 func hostname(number int) string { return fmt.Sprint("node", number) }
 
-// scratchDir is TMPDIR, unless a node's own folders would cover that.
+// scratchDir is TMPDIR, unless that is covered.
 func scratchDir() string {
 	dir, err := filepath.Abs(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"))
-	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = resolved
-	}
-	if err != nil || slices.ContainsFunc(append(privateDirs(), "/run"), func(own string) bool { return strings.HasPrefix(dir+"/", own+"/") }) {
+	if err != nil || covered(dir) {
 		return "/var/tmp"
 	}
 	return dir
+}
+
+// covered reports whether a node's own folders would hide an absolute path.
+func covered(dir string) bool {
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = resolved
+	}
+	return slices.ContainsFunc(append(privateDirs(), "/run"), func(own string) bool { return strings.HasPrefix(dir+"/", own+"/") })
 }
 
 func privateDirs() []string { return []string{dataDir, "/var/lib/kubelet", "/var/lib/cni", "/var/log"} }

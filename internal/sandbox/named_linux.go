@@ -38,6 +38,9 @@ func home() string {
 
 // makeHome lets a caller of sudo reach their kubeconfig, whatever the umask.
 func makeHome() error {
+	if covered(home()) {
+		return fmt.Errorf("each node has its own %s; choose another PROA_SANDBOX_HOME", home())
+	}
 	if _, err := os.Stat(home()); err == nil {
 		return nil
 	}

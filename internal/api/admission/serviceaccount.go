@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/storage/names"
 
@@ -146,7 +148,11 @@ func (b builtIn) mountableSecrets() admission.Interface {
 			}
 			for use, name := range secretUses(&w.Object.Spec, w.creating()) {
 				if !slices.ContainsFunc(account.Secrets, func(s corev1.ObjectReference) bool { return s.Name == name }) {
-					return fmt.Errorf("%s secret.secretName=%q is not allowed because service account %s does not reference that secret", use, name, account.Name)
+					err := fmt.Errorf("%s secret.secretName=%q is not allowed because service account %s does not reference that secret", use, name, account.Name)
+					if !w.creating() { // as upstream answers
+						return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: http.StatusInternalServerError, Message: err.Error()}}
+					}
+					return err
 				}
 			}
 			for i, pull := range w.Object.Spec.ImagePullSecrets {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -81,6 +83,9 @@ func (t *builtInTypes) typeOf(gvk schema.GroupVersionKind) (typed.ParseableType,
 		return known.(typed.ParseableType), nil
 	}
 	line, ok := t.lines[gvk.GroupVersion().String()+"/"+gvk.Kind]
+	if gvk.Group == authenticationv1.GroupName || gvk.Group == authorizationv1.GroupName {
+		return typed.DeducedParseableType, nil // these are never stored or applied, and have no list with keys
+	}
 	if !ok {
 		return typed.ParseableType{}, runtime.NewNotRegisteredErrForKind("proa", gvk)
 	}

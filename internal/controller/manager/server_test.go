@@ -81,7 +81,7 @@ func (c *cluster) apply(text string) {
 	c.must(nil, os.WriteFile(file, []byte(text), 0o600))
 	manifests, err := manifest.Read(file)
 	c.must(nil, err)
-	c.must(nil, manifest.Apply(c.ctx, c.API, server.Administrator, manifests))
+	c.must(nil, server.Apply(c.ctx, c.API, manifests))
 }
 
 func (c *cluster) applyf(format string, args ...any) {

@@ -117,6 +117,7 @@ func TestAClaimGrowsOnlyIfItsClassAllows(t *testing.T) {
 
 func TestABlockClaimThatCannotBeProvisionedSaysSo(t *testing.T) {
 	simulate(t, func(c *cluster) {
+		c.must(nil, volume.CreateBuiltInClass(c.ctx, c.Client))
 		c.addClaim("raw", "1Gi", "storageClassName: standard, volumeMode: Block")
 		c.settle()
 		c.wantEvent("raw", "does not support block volume provisioning")

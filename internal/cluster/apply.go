@@ -1,4 +1,4 @@
-package manifest
+package cluster
 
 import (
 	"cmp"
@@ -10,10 +10,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/proa-project/proa/internal/api"
 	"github.com/proa-project/proa/internal/kinds"
+	"github.com/proa-project/proa/internal/manifest"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
 )
@@ -21,31 +21,31 @@ import (
 // definitionTimeout is how long a kind may take to be served once its definition has been applied.
 const definitionTimeout = 10 * time.Second
 
-var definitions = store.Resource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
+var definitionsResource = store.Resource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
 
 // Apply makes a server-side apply of each manifest, as the field manager "proa", and stops at the
 // first that is refused. Namespaces and CustomResourceDefinitions go first, and the rest in order.
-func Apply(ctx context.Context, a *api.API, as user.Info, manifests []Manifest) error {
-	turn := func(m Manifest) int {
+func Apply(ctx context.Context, a *api.API, manifests []manifest.Manifest) error {
+	turn := func(m manifest.Manifest) int {
 		if kind := m.GetKind(); kind == "Namespace" || kind == "CustomResourceDefinition" {
 			return 0
 		}
 		return 1
 	}
-	for _, m := range slices.SortedStableFunc(slices.Values(manifests), func(a, b Manifest) int { return turn(a) - turn(b) }) {
-		if err := apply(ctx, a, as, m); err != nil {
+	for _, m := range slices.SortedStableFunc(slices.Values(manifests), func(a, b manifest.Manifest) int { return turn(a) - turn(b) }) {
+		if err := apply(ctx, a, m); err != nil {
 			return fmt.Errorf("apply %s %q from %s: %w", m.GetKind(), m.GetName(), m.File, err)
 		}
 	}
 	return nil
 }
 
-func apply(ctx context.Context, a *api.API, as user.Info, m Manifest) error {
+func apply(ctx context.Context, a *api.API, m manifest.Manifest) error {
 	k, err := kindOf(ctx, a, m)
 	if err != nil {
 		return err
 	}
-	req := &api.Request{Kind: k, Key: object.Key{Name: m.GetName()}, User: as, Manager: "proa", Force: true, Validation: metav1.FieldValidationStrict}
+	req := &api.Request{Kind: k, Key: object.Key{Name: m.GetName()}, User: Administrator, Manager: "proa", Force: true, Validation: metav1.FieldValidationStrict}
 	if k.Namespaced {
 		req.Key.Namespace = cmp.Or(m.GetNamespace(), metav1.NamespaceDefault)
 	}
@@ -58,13 +58,13 @@ func apply(ctx context.Context, a *api.API, as user.Info, m Manifest) error {
 }
 
 // kindOf waits for a kind that a definition is about to have served.
-func kindOf(ctx context.Context, a *api.API, m Manifest) (*kinds.Kind, error) {
+func kindOf(ctx context.Context, a *api.API, m manifest.Manifest) (*kinds.Kind, error) {
 	gvk := m.GroupVersionKind()
 	defined := object.Query{Filter: func(o object.Object) bool {
 		_, group, _ := strings.Cut(o.GetName(), ".")
 		return group == gvk.Group
 	}}
-	snapshot, changes := a.Store().WatchFromNow(definitions, defined)
+	snapshot, changes := a.Store().WatchFromNow(definitionsResource, defined)
 	defer changes.Stop()
 	ctx, cancel := context.WithTimeout(ctx, definitionTimeout)
 	defer cancel()
