@@ -46,7 +46,7 @@ func TestRoutes(t *testing.T) {
 	nodes, err := api.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 	check(t, err)
 	node := nodes.Items[0]
-	callers := strangers(t, admin, api)
+	nodeAPI, callers := "https://"+net.JoinHostPort(node.Status.Addresses[0].Address, "10250"), strangers(t, admin, api)
 
 	var lines []string
 	ask := func(title, base string, routes []string) {
@@ -68,9 +68,9 @@ func TestRoutes(t *testing.T) {
 		}
 	}
 	ask("api", admin.Host, apiRoutes(t, api))
-	ask("node", "https://"+net.JoinHostPort(node.Status.Addresses[0].Address, "10250"), routesOf("GET", `/healthz /pods /runningpods/ /stats/summary
+	ask("node", nodeAPI, routesOf("GET", `/healthz /pods /runningpods/ /stats/summary
 		/metrics /metrics/resource /metrics/cadvisor /metrics/probes /logs/ /configz /debug/pprof/ /containerLogs/default/a/a /exec/default/a/a /attach/default/a/a
-		/portForward/default/a POST:/exec/default/a/a POST:/run/default/a/a POST:/checkpoint/default/a/a PUT:/volumes/a DELETE:/volumes/a`))
+		/portForward/default/a POST:/exec/default/a/a POST:/run/default/a/a POST:/checkpoint/default/a/a`))
 	if *record {
 		check(t, os.WriteFile(routesFile, []byte(strings.Join(lines, "")), 0o644))
 		return
@@ -85,6 +85,7 @@ func TestRoutes(t *testing.T) {
 	lines = nil
 	ask("api", admin.Host, routesOf("GET", `/proa/v1/tunnel /proa/v1/network/pods POST:/proa/v1/serving /proa/v1/server/backup
 		POST:/proa/v1/server/rotate PUT:/proa/v1/server/keys /proa/v1/server/servers /proa/v1/server/dial`))
+	ask("node", nodeAPI, []string{"PUT /volumes/a", "DELETE /volumes/a"})
 	for _, line := range lines {
 		if !strings.HasPrefix(line, "[401 403 403]") {
 			t.Error(line)

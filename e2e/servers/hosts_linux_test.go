@@ -229,15 +229,18 @@ func (h *host) kill() {
 
 // cutOff keeps a host from the others, but not from the test, until heal is called.
 func (h *host) cutOff(others []*host) (heal func()) {
-	each := func(edit func(*netlink.Route) error) {
+	each := func(edit func(*netlink.Handle, *netlink.Route) error) {
+		to := func(target *host) *netlink.Route {
+			return &netlink.Route{Dst: netlink.NewIPNet(target.ip), Type: unix.RTN_BLACKHOLE}
+		}
 		for _, other := range others {
 			if other != h {
-				must(h.t, edit(&netlink.Route{Dst: netlink.NewIPNet(other.ip), Type: unix.RTN_BLACKHOLE}))
+				must(h.t, errors.Join(edit(h.links, to(other)), edit(other.links, to(h))))
 			}
 		}
 	}
-	each(h.links.RouteAdd)
-	return func() { each(h.links.RouteDel) }
+	each((*netlink.Handle).RouteAdd)
+	return func() { each((*netlink.Handle).RouteDel) }
 }
 
 func threeServers(t *testing.T, flags ...string) []*host {

@@ -156,7 +156,7 @@ kind: AuthenticationConfiguration
 anonymous: {enabled: true, conditions: [{path: /livez}]}
 jwt:
 - issuer: {url: %q, audiences: [proa], certificateAuthority: %q}
-  claimMappings: {username: {claim: sub, prefix: "old:"}, groups: {expression: "claims.teams.split(',')"}}
+  claimMappings: {username: {claim: sub, prefix: "old:"}, groups: {expression: "claims.teams.split(',').map(team, team)"}}
 `, provider.URL, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: provider.Certificate().Raw}))
 	path := writeFile(t, text)
 	admin := start(t, func(o *cluster.Options) { o.Authentication = path })

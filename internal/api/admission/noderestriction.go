@@ -238,13 +238,16 @@ func (r nodeRestriction) asksForAudience(pod *corev1.Pod, audience string) bool 
 
 func (r nodeRestriction) checkPodCertificate(node string, request *certificatesv1.PodCertificateRequest) error {
 	spec := &request.Spec
+	if string(spec.NodeName) != node {
+		return fmt.Errorf("node %q can only request certificates in its own name", node)
+	}
 	pod, err := r.ownPod(node, request.Namespace, spec.PodName, "request certificates for pods")
 	if err != nil {
 		return err
 	}
 	self := find[*corev1.Node](r.store, nodesResource, "", node)
 	account := find[*corev1.ServiceAccount](r.store, corev1.Resource("serviceaccounts"), pod.Namespace, pod.Spec.ServiceAccountName)
-	if self == nil || account == nil || pods.Mirror(pod) || string(spec.NodeName) != node || spec.NodeUID != self.UID ||
+	if self == nil || account == nil || pods.Mirror(pod) || spec.NodeUID != self.UID ||
 		spec.PodUID != pod.UID || spec.ServiceAccountName != account.Name || spec.ServiceAccountUID != account.UID {
 		return fmt.Errorf("the request does not name node %q, its pod and that pod's service account by their present names and UIDs", node)
 	}
