@@ -154,7 +154,7 @@ func deleteNamespace(ctx context.Context, t *trial) error {
 		return err
 	}
 	namespaces := t.client.CoreV1().Namespaces()
-	if err := create(ctx, namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); err != nil {
+	if err := create(ctx, namespaces, &corev1.Namespace{Name: name}); err != nil {
 		return err
 	}
 	err = all.each(t.count(200), func(c *kubernetes.Clientset, i int) error {

@@ -111,8 +111,8 @@ func (t *trial) serve(ctx context.Context, p *tenant) (string, error) {
 
 func newService(name, app string) *corev1.Service {
 	return &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": app}, Ports: []corev1.ServicePort{{Port: servedPort}}},
+		Name: name,
+		Spec: corev1.ServiceSpec{Selector: map[string]string{"app": app}, Ports: []corev1.ServicePort{{Port: servedPort}}},
 	}
 }
 

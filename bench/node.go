@@ -112,9 +112,8 @@ func (t *trial) editConfigMap(ctx context.Context) error {
 	pods, maps := t.client.CoreV1().Pods(namespace), t.client.CoreV1().ConfigMaps(namespace)
 	pod := newPod(name, name)
 	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
-	pod.Spec.Volumes = []corev1.Volume{{Name: "config", VolumeSource: corev1.VolumeSource{
-		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}},
-	}}}
+	pod.Spec.Volumes = []corev1.Volume{{Name: "config",
+		ConfigMap: &corev1.ConfigMapVolumeSource{Name: name}}}
 	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "config", MountPath: "/config"}}
 	pod.Spec.Containers[0].Command = []string{"sh", "-c", "until grep -q edited /config/value; do sleep 0.01; done"}
 	if err := create(ctx, maps, newConfigMap(name)); err != nil {

@@ -28,7 +28,7 @@ const (
 // newPod is the pod of every row: busybox sleep, two labels, one variable and small requests.
 func newPod(app, name string) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": app, "version": "1"}},
+		Name: name, Labels: map[string]string{"app": app, "version": "1"},
 		Spec: corev1.PodSpec{Containers: []corev1.Container{{
 			Name:      "main",
 			Image:     "busybox:1.37",
@@ -48,7 +48,7 @@ func requesting(cpu, memory string) corev1.ResourceRequirements {
 func newDeployment(app string, replicas int) *appsv1.Deployment {
 	pod := newPod(app, "")
 	return &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: app},
+		Name: app,
 		Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(replicas)),
 			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}},
@@ -58,7 +58,7 @@ func newDeployment(app string, replicas int) *appsv1.Deployment {
 }
 
 func newConfigMap(name string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"value": strings.Repeat("x", 1024)}}
+	return &corev1.ConfigMap{Name: name, Data: map[string]string{"value": strings.Repeat("x", 1024)}}
 }
 
 // creator is the Create method of a typed client.
@@ -73,7 +73,7 @@ func create[T any](ctx context.Context, in creator[T], o T) error {
 
 // ensureAccount stands in for the controller that upstream's API server alone lacks.
 func (t *trial) ensureAccount(ctx context.Context) error {
-	err := create(ctx, t.client.CoreV1().ServiceAccounts(namespace), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}})
+	err := create(ctx, t.client.CoreV1().ServiceAccounts(namespace), &corev1.ServiceAccount{Name: "default"})
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}

@@ -36,9 +36,9 @@ func newNode(i int) *corev1.Node {
 	}
 	now := metav1.Now()
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: nodeName(i), Labels: map[string]string{
+		Name: nodeName(i), Labels: map[string]string{
 			corev1.LabelHostname: nodeName(i), corev1.LabelTopologyZone: fmt.Sprint("zone-", i%5), corev1.LabelOSStable: "linux",
-		}},
+		},
 		Status: corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{
 			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: now, LastTransitionTime: now},
 		}},
@@ -61,8 +61,8 @@ func (t *trial) launchFleet(ctx context.Context, nodes int) (*fleet, error) {
 				return err
 			}
 			return create(ctx, c.CoordinationV1().Leases(corev1.NamespaceNodeLease), &coordinationv1.Lease{
-				ObjectMeta: metav1.ObjectMeta{Name: nodeName(i)},
-				Spec:       coordinationv1.LeaseSpec{HolderIdentity: new(nodeName(i)), LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())},
+				Name: nodeName(i),
+				Spec: coordinationv1.LeaseSpec{HolderIdentity: new(nodeName(i)), LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())},
 			})
 		})
 		if err == nil {
@@ -175,7 +175,7 @@ func schedulePreempting(ctx context.Context, t *trial) error {
 	if err != nil {
 		return err
 	}
-	if err := create(ctx, t.client.SchedulingV1().PriorityClasses(), &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "high"}, Value: 1000}); err != nil {
+	if err := create(ctx, t.client.SchedulingV1().PriorityClasses(), &schedulingv1.PriorityClass{Name: "high", Value: 1000}); err != nil {
 		return err
 	}
 	d := newDeployment("urgent", t.count(500))

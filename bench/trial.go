@@ -55,7 +55,7 @@ func runTrial(ctx context.Context, encoded string) error {
 	if os.Getenv("LAB_HOST") == "" {
 		return errors.New("-trial works only inside lab/sandbox")
 	}
-	t := &trial{outcome: outcome{Figures: map[string]float64{}}}
+	t := &trial{Figures: map[string]float64{}}
 	if err := json.Unmarshal([]byte(encoded), &t.plan); err != nil {
 		return err
 	}

@@ -82,10 +82,10 @@ func newNode(name string, number int) *corev1.Node {
 	}
 	now := metav1.Now()
 	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
+		Name: name, Labels: map[string]string{
 			corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
 			corev1.LabelTopologyZone: fmt.Sprint("zone-", (number-1)%zones+1),
-		}},
+		},
 		Status: corev1.NodeStatus{
 			Capacity:    room,
 			Allocatable: room.DeepCopy(),
@@ -106,8 +106,8 @@ func newNode(name string, number int) *corev1.Node {
 func (s *simulator) renewLease(ctx context.Context, name string) (controller.Next, error) {
 	leases := client.Leases(s.client)
 	lease := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: name},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &name, LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(metav1.NowMicro())},
+		Namespace: corev1.NamespaceNodeLease, Name: name,
+		Spec: coordinationv1.LeaseSpec{HolderIdentity: &name, LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(metav1.NowMicro())},
 	}
 	old, err := leases.Find(ctx, object.KeyOf(lease))
 	if old != nil {

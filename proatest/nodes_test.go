@@ -17,14 +17,14 @@ import (
 
 func newPod(name string) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": "web"}},
-		Spec:       corev1.PodSpec{InitContainers: []corev1.Container{{Name: "init", Image: "web:1"}}, Containers: []corev1.Container{{Name: "main", Image: "web:1"}}},
+		Name: name, Labels: map[string]string{"app": "web"},
+		Spec: corev1.PodSpec{InitContainers: []corev1.Container{{Name: "init", Image: "web:1"}}, Containers: []corev1.Container{{Name: "main", Image: "web:1"}}},
 	}
 }
 
 func newDeployment() *appsv1.Deployment {
 	pod := newPod("")
-	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{
+	return &appsv1.Deployment{Name: "web", Spec: appsv1.DeploymentSpec{
 		Replicas: new(int32(6)), Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec},
 	}}
 }
@@ -59,7 +59,7 @@ func TestATestDecidesWhenAPodIsReadyAndWhenItEnds(t *testing.T) {
 	c, ctx := kubernetes.NewForConfigOrDie(proatest.Start(t, proatest.WithNodes(1))), t.Context()
 	api, spec := c.CoreV1().Pods("default"), newPod("").Spec
 	spec.RestartPolicy, spec.ReadinessGates = corev1.RestartPolicyNever, []corev1.PodReadinessGate{{ConditionType: "example.com/warm"}}
-	must(c.BatchV1().Jobs("default").Create(ctx, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: spec}}}, create))
+	must(c.BatchV1().Jobs("default").Create(ctx, &batchv1.Job{Name: "job", Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: spec}}}, create))
 	var running []corev1.Pod
 	eventually(t, "a pod runs", func() bool {
 		running = must(api.List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running"})).Items
@@ -74,5 +74,7 @@ func TestATestDecidesWhenAPodIsReadyAndWhenItEnds(t *testing.T) {
 	say(`{"conditions":[{"type":"example.com/warm","status":"True"}]}`)
 	eventually(t, "it is ready", func() bool { return pods.Ready(must(api.Get(ctx, running[0].Name, get))) })
 	say(`{"phase":"Succeeded"}`)
-	eventually(t, "the Job is complete", func() bool { return must(c.BatchV1().Jobs("default").Get(ctx, "job", get)).Status.CompletionTime != nil })
+	eventually(t, "the Job is complete", func() bool {
+		return must(c.BatchV1().Jobs("default").Get(ctx, "job", get)).Status.CompletionTime != nil
+	})
 }

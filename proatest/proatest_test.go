@@ -62,12 +62,12 @@ func eventually(t *testing.T, what string, holds func() bool) {
 func gone[T any](_ T, err error) bool { return apierrors.IsNotFound(err) }
 
 func configMap(name string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	return &corev1.ConfigMap{Name: name}
 }
 
 func TestNamespacesDeleteAndOwnedObjectsAreCollected(t *testing.T) {
 	core, ctx := kubernetes.NewForConfigOrDie(proatest.Start(t)).CoreV1(), t.Context()
-	ns := must(core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "doomed"}}, create))
+	ns := must(core.Namespaces().Create(ctx, &corev1.Namespace{Name: "doomed"}, create))
 	must(core.ConfigMaps("doomed").Create(ctx, configMap("inside"), create))
 	owned := configMap("owned")
 	owned.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: ns.Name, UID: ns.UID}}
@@ -82,7 +82,7 @@ func TestNamespacesDeleteAndOwnedObjectsAreCollected(t *testing.T) {
 func TestAPodCanFollowItsNamespaceAtOnce(t *testing.T) {
 	core := kubernetes.NewForConfigOrDie(proatest.Start(t)).CoreV1()
 	for range 50 {
-		ns := must(core.Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, create))
+		ns := must(core.Namespaces().Create(t.Context(), &corev1.Namespace{GenerateName: "test-"}, create))
 		must(core.Pods(ns.Name).Create(t.Context(), newPod("p"), create))
 	}
 }

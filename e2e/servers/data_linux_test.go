@@ -231,7 +231,7 @@ func TestAFullDiskRefusesWritesKeepsReadsAndRecovers(t *testing.T) {
 	}
 	configMaps, written := server.CoreV1().ConfigMaps("default"), 0
 	write := func(ctx context.Context) error {
-		_, err := configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "c-", Labels: map[string]string{"bulk": ""}},
+		_, err := configMaps.Create(ctx, &corev1.ConfigMap{GenerateName: "c-", Labels: map[string]string{"bulk": ""},
 			Data: map[string]string{"bulk": strings.Repeat("x", 200<<10)}}, metav1.CreateOptions{})
 		if err == nil {
 			written++

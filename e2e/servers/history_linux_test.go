@@ -110,8 +110,8 @@ func configMaps(request *rest.Request) *rest.Request {
 func (h *history) do(ctx context.Context, server *host, c call, version string) (*corev1.ConfigMap, error) {
 	api, got := server.CoreV1().RESTClient(), &corev1.ConfigMap{}
 	sent := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: c.key, ResourceVersion: version, Labels: map[string]string{"register": ""}},
-		Data:       map[string]string{"value": c.value, "before": c.expect},
+		Name: c.key, ResourceVersion: version, Labels: map[string]string{"register": ""},
+		Data: map[string]string{"value": c.value, "before": c.expect},
 	}
 	var err error
 	called := h.now()

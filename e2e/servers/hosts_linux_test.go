@@ -61,7 +61,7 @@ func eventually(t *testing.T, try func(context.Context) error) {
 var (
 	hostCount atomic.Int32
 	bridge    = sync.OnceValues(func() (netlink.Link, error) {
-		link := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "servers", HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 254}}}
+		link := &netlink.Bridge{Name: "servers", HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 254}}
 		if err := netlink.LinkAdd(link); err != nil {
 			return nil, err
 		}

@@ -82,7 +82,7 @@ func schedules(t *testing.T, server *host) {
 	pods := server.CoreV1().Pods("default")
 	var pod *corev1.Pod
 	eventually(t, func(ctx context.Context) (err error) {
-		pod, err = pods.Create(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "p-"},
+		pod, err = pods.Create(ctx, &corev1.Pod{GenerateName: "p-",
 			Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "none"}}}}, metav1.CreateOptions{})
 		return err
 	})

@@ -101,8 +101,8 @@ func normalizeValue(v reflect.Value) (changed bool) {
 		case quantityType:
 			return false
 		}
-		for i := range v.NumField() {
-			changed = normalizeValue(v.Field(i)) || changed
+		for _, field := range v.Fields() {
+			changed = normalizeValue(field) || changed
 		}
 	case reflect.Slice, reflect.Map:
 		switch {

@@ -139,7 +139,7 @@ func withPropagation(k *kinds.Kind, finalizers []string, options *metav1.DeleteO
 	const orphan, foreground = metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents
 	ofCollector := func(f string) bool { return f == orphan || f == foreground }
 	var want string
-	switch policy, orphans := options.PropagationPolicy, options.OrphanDependents; { //nolint:staticcheck // deprecated, but still served
+	switch policy, orphans := options.PropagationPolicy, options.OrphanDependents; {
 	case orphans != nil && *orphans, policy != nil && *policy == metav1.DeletePropagationOrphan:
 		want = orphan
 	case policy != nil && *policy == metav1.DeletePropagationForeground:

@@ -131,9 +131,9 @@ func checkPreconditions(req *Request, wanted *metav1.Preconditions, o object.Obj
 	}
 	var err error
 	if wanted.UID != nil && *wanted.UID != o.GetUID() {
-		err = fmt.Errorf("Precondition failed: UID in precondition: %s, UID in object meta: %s", *wanted.UID, o.GetUID()) //nolint:staticcheck // clients match on the wording
+		err = fmt.Errorf("Precondition failed: UID in precondition: %s, UID in object meta: %s", *wanted.UID, o.GetUID())
 	} else if wanted.ResourceVersion != nil && *wanted.ResourceVersion != o.GetResourceVersion() {
-		err = fmt.Errorf("Precondition failed: ResourceVersion in precondition: %s, ResourceVersion in object meta: %s", //nolint:staticcheck // likewise
+		err = fmt.Errorf("Precondition failed: ResourceVersion in precondition: %s, ResourceVersion in object meta: %s",
 			*wanted.ResourceVersion, o.GetResourceVersion())
 	}
 	if err != nil {

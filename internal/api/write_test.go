@@ -39,7 +39,7 @@ func (c configMaps) request(name, manager string) *api.Request {
 func (c configMaps) add(name string, finalizers ...string) *corev1.ConfigMap {
 	c.Helper()
 	return must(c.Create(c.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, Finalizers: finalizers}, Data: map[string]string{"a": "1"},
+		Namespace: "default", Name: name, Finalizers: finalizers, Data: map[string]string{"a": "1"},
 	}))(c.T)
 }
 
@@ -68,7 +68,7 @@ func TestStaleAndRepeatedWritesAreRefused(t *testing.T) {
 	must(c.Patch(t.Context(), named("a"), "", types.MergePatchType, []byte(`{"data":{"a":"2"}}`)))(t)
 	_, err := c.Update(t.Context(), object.Copy(first))
 	wantReason(t, err, metav1.StatusReasonConflict)
-	_, err = c.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}})
+	_, err = c.Create(t.Context(), &corev1.ConfigMap{Namespace: "default", Name: "a"})
 	wantReason(t, err, metav1.StatusReasonAlreadyExists)
 	err = c.Client.Delete(t.Context(), c.Resource, named("a"), *metav1.NewRVDeletionPrecondition(first.ResourceVersion))
 	wantReason(t, err, metav1.StatusReasonConflict)
@@ -145,13 +145,13 @@ func TestNothingEntersANamespaceOnceItIsTerminating(t *testing.T) {
 	namespaces := client.Namespaces(c.Client)
 	for round := range 20 {
 		name := "n" + strconv.Itoa(round)
-		namespace := must(namespaces.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}))(t)
+		namespace := must(namespaces.Create(t.Context(), &corev1.Namespace{Name: name}))(t)
 		var all sync.WaitGroup
 		for range 4 {
 			all.Go(func() {
 				var err error
 				for err == nil {
-					_, err = c.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: name, GenerateName: "c"}})
+					_, err = c.Create(t.Context(), &corev1.ConfigMap{Namespace: name, GenerateName: "c"})
 				}
 				wantReason(t, err, metav1.StatusReasonForbidden)
 			})
@@ -180,7 +180,7 @@ func TestForcedDeleteSucceedsThoughAnotherFinishesIt(t *testing.T) {
 		return func(bool) {}, err
 	})
 	must(pods.Create(t.Context(), &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}, Spec: corev1.PodSpec{NodeName: "a", Containers: []corev1.Container{{Name: "a", Image: "a"}}},
+		Namespace: "default", Name: "a", Spec: corev1.PodSpec{NodeName: "a", Containers: []corev1.Container{{Name: "a", Image: "a"}}},
 	}))(t)
 	if _, gone, err := c.API.Delete(t.Context(), request, now); err != nil || !gone || !overtaken {
 		t.Errorf("gone: %v, overtaken: %v, error: %v", gone, overtaken, err)
@@ -191,8 +191,8 @@ func TestAPatchOrApplyKeepsWhatItDoesNotName(t *testing.T) {
 	c := clustertest.InMemory(t)
 	services := client.Services(c.Client)
 	want := must(services.Create(t.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "far", Annotations: map[string]string{"a": "1"}},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "first.example"},
+		Namespace: "default", Name: "far", Annotations: map[string]string{"a": "1"},
+		Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "first.example"},
 	}))(t)
 	req := &api.Request{Kind: c.API.Kinds().Lookup(services.Resource), Key: named("far"), Manager: "editor", Force: true, User: clustertest.Administrator}
 	for i, kind := range []types.PatchType{types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType} {

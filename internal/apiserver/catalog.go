@@ -67,7 +67,7 @@ func (c *catalog) at(path string) *servedVersion {
 }
 
 func (c *catalog) add(gv schema.GroupVersion, priority aggregator.Priority) *servedVersion {
-	v := &servedVersion{Group: openapi.Group{GroupVersion: gv}, priority: priority}
+	v := &servedVersion{GroupVersion: gv, priority: priority}
 	v.discovery.Version, v.discovery.Freshness = gv.Version, discoveryv2.DiscoveryFreshnessCurrent
 	c.versions = append(c.versions, v)
 	return v

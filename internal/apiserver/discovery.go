@@ -66,7 +66,7 @@ func (c *catalog) groups(core bool) (groups []discoveryv2.APIGroupDiscovery) {
 			continue
 		}
 		if len(groups) == 0 || groups[len(groups)-1].Name != v.group() {
-			groups = append(groups, discoveryv2.APIGroupDiscovery{ObjectMeta: metav1.ObjectMeta{Name: v.group()}})
+			groups = append(groups, discoveryv2.APIGroupDiscovery{Name: v.group()})
 		}
 		last := &groups[len(groups)-1]
 		last.Versions = append(last.Versions, v.discovery)
@@ -76,7 +76,7 @@ func (c *catalog) groups(core bool) (groups []discoveryv2.APIGroupDiscovery) {
 
 func (x *exchange) serveAggregatedDiscovery(groups []discoveryv2.APIGroupDiscovery) error {
 	e, err := x.format.encodeValue(&discoveryv2.APIGroupDiscoveryList{
-		TypeMeta: metav1.TypeMeta{Kind: viewDiscovery, APIVersion: discoveryVersion}, Items: groups,
+		Kind: viewDiscovery, APIVersion: discoveryVersion, Items: groups,
 	})
 	if err != nil {
 		return err

@@ -121,13 +121,14 @@ func (s source) url() string { return "/openapi/v3/" + s.path + "?hash=" + s.fin
 
 func (s *Server) sourceOfV2(c *catalog) source {
 	var groups []openapi.Group
-	release := s.gitVersion()
+	var release strings.Builder
+	release.WriteString(s.gitVersion())
 	for _, v := range c.versions {
 		if groups = append(groups, v.Group); v.remote != nil {
-			release += v.remote.Fingerprint
+			release.WriteString(v.remote.Fingerprint)
 		}
 	}
-	return source{version: "v2", fingerprint: openapi.Fingerprint(release, groups...), json: func(ctx context.Context) ([]byte, error) {
+	return source{version: "v2", fingerprint: openapi.Fingerprint(release.String(), groups...), json: func(ctx context.Context) ([]byte, error) {
 		document, err := openapi.V2(s.gitVersion(), groups)
 		if err != nil {
 			return nil, err

@@ -90,8 +90,8 @@ func (f *format) encodeTable(row metav1.TableRow, o object.Object, columns []met
 		metav1.Table
 		Rows []tableRow `json:"rows"`
 	}{metav1.Table{
-		TypeMeta:          metav1.TypeMeta{Kind: viewTable, APIVersion: f.viewVersion},
-		ListMeta:          metav1.ListMeta{ResourceVersion: o.GetResourceVersion()},
+		Kind: viewTable, APIVersion: f.viewVersion,
+		ResourceVersion:   o.GetResourceVersion(),
 		ColumnDefinitions: columns,
 	}, []tableRow{f.row(row, o)}})
 	return e, err

@@ -226,7 +226,6 @@ func (x *exchange) delete(ctx context.Context, k *kinds.Kind, body []byte) error
 		return x.replyList(k, list)
 	}
 	item, gone, err := x.api.Delete(ctx, &x.req, options)
-	//nolint:staticcheck // deprecated, but still answered differently
 	switch orphan := options.OrphanDependents; {
 	case err != nil:
 		return err

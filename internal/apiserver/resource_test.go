@@ -23,7 +23,7 @@ func TestEachEncodingCarriesListsAndWatches(t *testing.T) {
 		const count = 40 // enough for several chunks, which are compressed
 		for i := range count {
 			name := fmt.Sprintf("s%02d", i)
-			_, err := secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"k": make([]byte, 10<<10)}}, metav1.CreateOptions{})
+			_, err := secrets.Create(t.Context(), &corev1.Secret{Name: name, Data: map[string][]byte{"k": make([]byte, 10<<10)}}, metav1.CreateOptions{})
 			check(t, err)
 			if e := <-events.ResultChan(); e.Type != watch.Added || e.Object.(*corev1.Secret).Name != name {
 				t.Fatalf("%s: after creating %s came %.200v", encoding, name, e)

@@ -246,10 +246,12 @@ func (x *exchange) finish() {
 	if cause == nil {
 		return
 	}
-	if cause != http.ErrAbortHandler {
+	err, _ := cause.(error)
+	aborted := errors.Is(err, http.ErrAbortHandler)
+	if !aborted {
 		x.config.Log.Error("a request panicked", "method", x.r.Method, "path", x.r.URL.Path, "panic", cause, "stack", string(debug.Stack()))
 	}
-	if cause == http.ErrAbortHandler || x.code != 0 {
+	if aborted || x.code != 0 {
 		panic(http.ErrAbortHandler) // breaks the response off, so that it cannot pass for a whole one
 	}
 	x.fail(apierrors.NewInternalError(errors.New("the request made the server panic; its log has the details")))

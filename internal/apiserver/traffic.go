@@ -54,7 +54,7 @@ func (x *exchange) auditList(k *kinds.Kind, list *api.List) {
 	if !x.audit.WantsAnswers() {
 		return
 	}
-	whole := &metav1.List{TypeMeta: metav1.TypeMeta{Kind: k.ListKind, APIVersion: k.Version.String()}, ListMeta: list.Meta}
+	whole := &metav1.List{Kind: k.ListKind, APIVersion: k.Version.String(), ListMeta: list.Meta}
 	for _, item := range list.Items {
 		whole.Items = append(whole.Items, runtime.RawExtension{Object: item.Object})
 	}

@@ -106,23 +106,22 @@ func (t *Tokens) Issue(subject Subject, audiences []string, lifetime time.Durati
 	if subject.Pod.Name != "" && lifetime == projectedLifetime && slices.Equal(audiences, t.audiences) {
 		subject.WarnAfter, expires = renew.Unix(), now.Add(extendedLifetime)
 	}
-	token, err := t.sign(&claims{Bound: subject, RegisteredClaims: jwt.RegisteredClaims{
+	token, err := t.sign(&claims{Bound: subject,
 		Issuer:    t.Issuer(),
 		Subject:   serviceaccount.MakeUsername(subject.Namespace, subject.ServiceAccount.Name),
 		Audience:  audiences,
 		ID:        string(uuid.NewUUID()),
 		IssuedAt:  jwt.NewNumericDate(now),
 		NotBefore: jwt.NewNumericDate(now),
-		ExpiresAt: jwt.NewNumericDate(expires),
-	}})
+		ExpiresAt: jwt.NewNumericDate(expires)})
 	return token, renew, err
 }
 
 // IssueForSecret returns a token that is valid for as long as the Secret holds it.
 func (t *Tokens) IssueForSecret(account *corev1.ServiceAccount, secret *corev1.Secret) (string, error) {
 	return t.sign(&claims{
-		RegisteredClaims: jwt.RegisteredClaims{Issuer: secretIssuer, Subject: serviceaccount.MakeUsername(account.Namespace, account.Name)},
-		Namespace:        account.Namespace, SecretName: secret.Name, AccountName: account.Name, AccountUID: account.UID,
+		Issuer: secretIssuer, Subject: serviceaccount.MakeUsername(account.Namespace, account.Name),
+		Namespace: account.Namespace, SecretName: secret.Name, AccountName: account.Name, AccountUID: account.UID,
 	})
 }
 

@@ -31,11 +31,9 @@ func (s *Server) configFor(template *x509.Certificate, life time.Duration) (*res
 		return nil, err
 	}
 	return &rest.Config{
-		Host: "https://" + s.localEndpoint().String(),
-		QPS:  -1,
-		TLSClientConfig: rest.TLSClientConfig{
-			CAData: s.Keys.CA.CertificatePEM(), CertData: holder.CertificatePEM(), KeyData: pki.KeyPEM(holder.Key),
-		},
+		Host:   "https://" + s.localEndpoint().String(),
+		QPS:    -1,
+		CAData: s.Keys.CA.CertificatePEM(), CertData: holder.CertificatePEM(), KeyData: pki.KeyPEM(holder.Key),
 	}, nil
 }
 

@@ -93,6 +93,6 @@ func Serve(ctx context.Context, server *http.Server, serve func() error) error {
 		return err
 	case <-ctx.Done():
 	}
-	defer func() { <-failed }()
+	defer func() { _ = <-failed }() // it is ErrServerClosed
 	return server.Close()
 }

@@ -21,8 +21,8 @@ type (
 
 func validatingAdmissionPolicies() *Kind {
 	return Def[*validatingPolicy]{
-		Names:  admissionNames("validatingadmissionpolicies"),
-		Traits: Traits{NeedsResourceVersion: true},
+		Names:                admissionNames("validatingadmissionpolicies"),
+		NeedsResourceVersion: true,
 		Default: func(p *validatingPolicy) {
 			orDefault(&p.Spec.FailurePolicy, admissionv1.Fail)
 			defaultMatchResources(p.Spec.MatchConstraints)
@@ -39,8 +39,8 @@ func validatingAdmissionPolicies() *Kind {
 
 func mutatingAdmissionPolicies() *Kind {
 	return Def[*mutatingPolicy]{
-		Names:  admissionNames("mutatingadmissionpolicies"),
-		Traits: Traits{NeedsResourceVersion: true},
+		Names:                admissionNames("mutatingadmissionpolicies"),
+		NeedsResourceVersion: true,
 		Default: func(p *mutatingPolicy) {
 			orDefault(&p.Spec.FailurePolicy, admissionv1.Fail)
 			defaultMatchResources(p.Spec.MatchConstraints)
@@ -234,10 +234,10 @@ func (e expressions) checkMutation(c Check, m *admissionv1.Mutation) {
 func validatingAdmissionPolicyBindings() *Kind {
 	type binding = admissionv1.ValidatingAdmissionPolicyBinding
 	return Def[*binding]{
-		Names:      admissionNames("validatingadmissionpolicybindings"),
-		Traits:     Traits{NeedsResourceVersion: true},
-		Default:    func(b *binding) { defaultMatchResources(b.Spec.MatchResources) },
-		Generation: specChanged[*binding],
+		Names:                admissionNames("validatingadmissionpolicybindings"),
+		NeedsResourceVersion: true,
+		Default:              func(b *binding) { defaultMatchResources(b.Spec.MatchResources) },
+		Generation:           specChanged[*binding],
 		Validate: func(c Check, b, _ *binding) {
 			checkPolicyBinding(c.At("spec"), b.Spec.PolicyName, b.Spec.ParamRef, b.Spec.MatchResources)
 			checkValidationActions(c.At("spec", "validationActions"), b.Spec.ValidationActions)
@@ -252,10 +252,10 @@ func validatingAdmissionPolicyBindings() *Kind {
 func mutatingAdmissionPolicyBindings() *Kind {
 	type binding = admissionv1.MutatingAdmissionPolicyBinding
 	return Def[*binding]{
-		Names:      admissionNames("mutatingadmissionpolicybindings"),
-		Traits:     Traits{NeedsResourceVersion: true},
-		Default:    func(b *binding) { defaultMatchResources(b.Spec.MatchResources) },
-		Generation: specChanged[*binding],
+		Names:                admissionNames("mutatingadmissionpolicybindings"),
+		NeedsResourceVersion: true,
+		Default:              func(b *binding) { defaultMatchResources(b.Spec.MatchResources) },
+		Generation:           specChanged[*binding],
 		Validate: func(c Check, b, _ *binding) {
 			checkPolicyBinding(c.At("spec"), b.Spec.PolicyName, b.Spec.ParamRef, b.Spec.MatchResources)
 			checkNoDeletes(c.At("spec", "matchResources"), b.Spec.MatchResources)

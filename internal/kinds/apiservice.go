@@ -19,11 +19,11 @@ func apiServices() *Kind {
 		return result
 	}
 	return Def[*apiService]{
-		Names:        Names{Version: apiregistrationv1.SchemeGroupVersion, Plural: "apiservices", Categories: extensionCategories()},
-		Traits:       Traits{NeedsResourceVersion: true},
-		ValidName:    anyPathSegment,
-		AnyFinalizer: true,
-		Default:      apiregistrationv1.SetObjectDefaults_APIService,
+		Version: apiregistrationv1.SchemeGroupVersion, Plural: "apiservices", Categories: extensionCategories(),
+		NeedsResourceVersion: true,
+		ValidName:            anyPathSegment,
+		AnyFinalizer:         true,
+		Default:              apiregistrationv1.SetObjectDefaults_APIService,
 		Prepare: func(s, old *apiService) {
 			if old == nil && s.Spec.Service == nil {
 				helper.SetAPIServiceCondition(s, helper.NewLocalAvailableAPIServiceCondition())

@@ -9,8 +9,8 @@ import (
 // Binding is the body of pods/binding, which is also served as a resource of its own.
 var Binding = sync.OnceValue(func() *Kind {
 	return Def[*corev1.Binding]{
-		Names:  Names{Version: corev1.SchemeGroupVersion, Plural: "bindings", Namespaced: true},
-		Traits: Traits{Verbs: []string{"create"}},
+		Version: corev1.SchemeGroupVersion, Plural: "bindings", Namespaced: true,
+		Verbs: []string{"create"},
 		Validate: func(c Check, b, _ *corev1.Binding) {
 			if b.Target.Kind != "" && b.Target.Kind != "Node" {
 				oneOf(c.At("target", "kind"), b.Target.Kind, "Node", "<empty>")

@@ -24,7 +24,7 @@ type (
 
 func certificateSigningRequests() *Kind {
 	return Def[*signingRequest]{
-		Names:     Names{Version: certificatesv1.SchemeGroupVersion, Plural: "certificatesigningrequests", Short: []string{"csr"}},
+		Version: certificatesv1.SchemeGroupVersion, Plural: "certificatesigningrequests", Short: []string{"csr"},
 		ValidName: anyPathSegment,
 		Resets:    [][]string{{"spec"}, {"status"}},
 		Stamp: func(r *signingRequest, by user.Info) {

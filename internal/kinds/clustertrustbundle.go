@@ -13,11 +13,11 @@ type trustBundle = certificatesv1.ClusterTrustBundle
 
 func clusterTrustBundles() *Kind {
 	return Def[*trustBundle]{
-		Names:     Names{Version: certificatesv1.SchemeGroupVersion, Plural: "clustertrustbundles"},
-		Traits:    Traits{NeedsResourceVersion: true},
-		ValidName: anyPathSegment,
-		Validate:  checkTrustBundle,
-		Fields:    Fields[*trustBundle]{"spec.signerName": func(b *trustBundle) string { return b.Spec.SignerName }},
+		Version: certificatesv1.SchemeGroupVersion, Plural: "clustertrustbundles",
+		NeedsResourceVersion: true,
+		ValidName:            anyPathSegment,
+		Validate:             checkTrustBundle,
+		Fields:               Fields[*trustBundle]{"spec.signerName": func(b *trustBundle) string { return b.Spec.SignerName }},
 		Table: Table[*trustBundle]{NoAge: true, Columns: []Column[*trustBundle]{
 			textColumn("SignerName", "The signer whose roots these are.", func(b *trustBundle) string { return orNone(b.Spec.SignerName) }),
 		}},

@@ -13,8 +13,8 @@ func componentStatuses() *Kind {
 		return corev1.ComponentCondition{}
 	}
 	return Def[*component]{
-		Names:  Names{Version: corev1.SchemeGroupVersion, Plural: "componentstatuses", Short: []string{"cs"}},
-		Traits: Traits{Verbs: []string{"get", "list"}, Deprecation: "v1 ComponentStatus is deprecated in v1.19+"},
+		Version: corev1.SchemeGroupVersion, Plural: "componentstatuses", Short: []string{"cs"},
+		Verbs: []string{"get", "list"}, Deprecation: "v1 ComponentStatus is deprecated in v1.19+",
 		Table: Table[*component]{NoAge: true, Columns: []Column[*component]{
 			textColumn("Status", "Whether it is healthy.", func(c *component) string {
 				switch health(c).Status {

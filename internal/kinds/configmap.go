@@ -11,7 +11,7 @@ import (
 func configMaps() *Kind {
 	type configMap = corev1.ConfigMap
 	return Def[*configMap]{
-		Names:    Names{Version: corev1.SchemeGroupVersion, Plural: "configmaps", Short: []string{"cm"}, Namespaced: true},
+		Version: corev1.SchemeGroupVersion, Plural: "configmaps", Short: []string{"cm"}, Namespaced: true,
 		Validate: checkConfigMap,
 		Table: Table[*configMap]{Columns: []Column[*configMap]{
 			column("Data", "string", "The number of keys.", func(m *configMap) any { return int64(len(m.Data) + len(m.BinaryData)) }),

@@ -12,7 +12,7 @@ import (
 func controllerRevisions() *Kind {
 	type revision = appsv1.ControllerRevision
 	return Def[*revision]{
-		Names: Names{Version: appsv1.SchemeGroupVersion, Plural: "controllerrevisions", Namespaced: true},
+		Version: appsv1.SchemeGroupVersion, Plural: "controllerrevisions", Namespaced: true,
 		Validate: func(c Check, r, old *revision) {
 			notNegative(c.At("revision"), r.Revision)
 			switch {

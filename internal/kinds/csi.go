@@ -16,8 +16,8 @@ type (
 
 func csiDrivers() *Kind {
 	return Def[*csiDriver]{
-		Names:  Names{Version: storagev1.SchemeGroupVersion, Plural: "csidrivers"},
-		Traits: Traits{ReturnDeleted: true, NeedsResourceVersion: true},
+		Version: storagev1.SchemeGroupVersion, Plural: "csidrivers",
+		ReturnDeleted: true, NeedsResourceVersion: true,
 		Default: func(d *csiDriver) {
 			s := &d.Spec
 			orDefault(&s.AttachRequired, true)
@@ -90,8 +90,8 @@ func checkCSIDriver(root Check, d, old *csiDriver) {
 
 func csiNodes() *Kind {
 	return Def[*csiNode]{
-		Names:    Names{Version: storagev1.SchemeGroupVersion, Plural: "csinodes"},
-		Traits:   Traits{ReturnDeleted: true, NeedsResourceVersion: true},
+		Version: storagev1.SchemeGroupVersion, Plural: "csinodes",
+		ReturnDeleted: true, NeedsResourceVersion: true,
 		Validate: checkCSINode,
 		// All that a status holds belongs to a feature that is off.
 		Status: &Sub[*csiNode]{Resets: [][]string{{"metadata"}, {"spec"}}, Prepare: func(n, old *csiNode) {
@@ -139,8 +139,8 @@ func checkCSINode(c Check, n, old *csiNode) {
 func csiStorageCapacities() *Kind {
 	type capacity = storagev1.CSIStorageCapacity
 	return Def[*capacity]{
-		Names:  Names{Version: storagev1.SchemeGroupVersion, Plural: "csistoragecapacities", Namespaced: true},
-		Traits: Traits{NeedsResourceVersion: true},
+		Version: storagev1.SchemeGroupVersion, Plural: "csistoragecapacities", Namespaced: true,
+		NeedsResourceVersion: true,
 		Validate: func(c Check, s, old *capacity) {
 			c.At("nodeTopology").Selector(s.NodeTopology)
 			c.At("storageClassName").DNSSubdomain(s.StorageClassName)
@@ -163,8 +163,8 @@ func volumeAttachments() *Kind {
 	attacher := textColumn("Attacher", "The driver that attaches the volume.", func(a *volumeAttachment) string { return a.Spec.Attacher })
 	attacher.Format = "name"
 	return Def[*volumeAttachment]{
-		Names:  Names{Version: storagev1.SchemeGroupVersion, Plural: "volumeattachments"},
-		Traits: Traits{ReturnDeleted: true, NeedsResourceVersion: true},
+		Version: storagev1.SchemeGroupVersion, Plural: "volumeattachments",
+		ReturnDeleted: true, NeedsResourceVersion: true,
 		Default: func(a *volumeAttachment) {
 			if s := a.Spec.Source.InlineVolumeSpec; s != nil {
 				defaultPersistentVolumeSpec(s)

@@ -22,10 +22,8 @@ type definition = extensionsv1.CustomResourceDefinition
 
 func customResourceDefinitions() *Kind {
 	return Def[*definition]{
-		Names: Names{
-			Version: extensionsv1.SchemeGroupVersion, Plural: "customresourcedefinitions", Short: []string{"crd", "crds"}, Categories: extensionCategories(),
-		},
-		Traits:        Traits{NeedsResourceVersion: true, NoGarbageCollection: true},
+		Version: extensionsv1.SchemeGroupVersion, Plural: "customresourcedefinitions", Short: []string{"crd", "crds"}, Categories: extensionCategories(),
+		NeedsResourceVersion: true, NoGarbageCollection: true,
 		AnyFinalizer:  true,
 		Default:       extensionsv1.SetObjectDefaults_CustomResourceDefinition,
 		Prepare:       recordStorageVersion,
@@ -93,7 +91,7 @@ func checkDefinitionStatus(c Check, d, old *definition) {
 func schemaWarnings(d *apiextensions.CustomResourceDefinition) (warnings []string) {
 	visit := func(s *apiextensions.JSONSchemaProps) bool {
 		if s.Format != "" {
-			alone := &spec.Schema{SchemaProps: spec.SchemaProps{Format: s.Format, Type: []string{s.Type}}}
+			alone := &spec.Schema{Format: s.Format, Type: []string{s.Type}}
 			for _, format := range schemavalidation.GetUnrecognizedFormats(alone, environment.DefaultCompatibilityVersion()) {
 				warnings = append(warnings, fmt.Sprintf("unrecognized format %q", format))
 			}

@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,9 +34,9 @@ func declared[T any](c Check, validator func(context.Context, operation.Operatio
 func deviceClasses() *Kind {
 	type class = resourcev1.DeviceClass
 	return Def[*class]{
-		Names:      Names{Version: resourcev1.SchemeGroupVersion, Plural: "deviceclasses"},
-		Traits:     Traits{ReturnDeleted: true},
-		Generation: specChanged[*class],
+		Version: resourcev1.SchemeGroupVersion, Plural: "deviceclasses",
+		ReturnDeleted: true,
+		Generation:    specChanged[*class],
 		Validate: func(c Check, d, _ *class) {
 			c = c.At("spec")
 			declared(c, resourcev1.Validate_DeviceClassSpec, &d.Spec, nil)
@@ -129,11 +130,8 @@ func checkBindingConditions(c Check, conditions, failures []string) {
 	check("bindingConditions", "bindingFailureConditions", conditions, failures)
 	check("bindingFailureConditions", "bindingConditions", failures, conditions)
 	for i, failure := range failures {
-		for _, condition := range conditions {
-			if condition == failure {
-				c.At("bindingFailureConditions").Index(i).Invalid(failure, "bindingFailureConditions must not overlap with bindingConditions")
-				break
-			}
+		if slices.Contains(conditions, failure) {
+			c.At("bindingFailureConditions").Index(i).Invalid(failure, "bindingFailureConditions must not overlap with bindingConditions")
 		}
 	}
 }
@@ -157,9 +155,9 @@ type deviceTaintRule = resourcev1.DeviceTaintRule
 
 func deviceTaintRules() *Kind {
 	return Def[*deviceTaintRule]{
-		Names:   Names{Version: resourcev1.SchemeGroupVersion, Plural: "devicetaintrules"},
-		Traits:  Traits{NeedsResourceVersion: true},
-		Default: func(r *deviceTaintRule) { defaultDeviceTaint(&r.Spec.Taint) },
+		Version: resourcev1.SchemeGroupVersion, Plural: "devicetaintrules",
+		NeedsResourceVersion: true,
+		Default:              func(r *deviceTaintRule) { defaultDeviceTaint(&r.Spec.Taint) },
 		// Tolerations count from the time that the present effect began.
 		Prepare: func(r, old *deviceTaintRule) {
 			if t := &r.Spec.Taint; old != nil && t.Effect != old.Spec.Taint.Effect && t.TimeAdded.Equal(old.Spec.Taint.TimeAdded) {

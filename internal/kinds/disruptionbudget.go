@@ -15,11 +15,11 @@ func disruptionBudgets() *Kind {
 		return share.String()
 	}
 	return Def[*disruptionBudget]{
-		Names:      Names{Version: policyv1.SchemeGroupVersion, Plural: "poddisruptionbudgets", Short: []string{"pdb"}, Namespaced: true},
-		Traits:     Traits{NeedsResourceVersion: true},
-		ValidName:  anyPathSegment,
-		Generation: specChanged[*disruptionBudget],
-		Validate:   checkDisruptionBudget,
+		Version: policyv1.SchemeGroupVersion, Plural: "poddisruptionbudgets", Short: []string{"pdb"}, Namespaced: true,
+		NeedsResourceVersion: true,
+		ValidName:            anyPathSegment,
+		Generation:           specChanged[*disruptionBudget],
+		Validate:             checkDisruptionBudget,
 		Status: &Sub[*disruptionBudget]{Validate: func(c Check, b, _ *disruptionBudget) {
 			c, s := c.At("status"), &b.Status
 			c.At("conditions").Conditions(s.Conditions)

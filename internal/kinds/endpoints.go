@@ -12,11 +12,9 @@ import (
 
 func endpoints() *Kind {
 	return Def[*corev1.Endpoints]{
-		Names: Names{Version: corev1.SchemeGroupVersion, Plural: "endpoints", Short: []string{"ep"}, Namespaced: true},
-		Traits: Traits{
-			CreateOnUpdate: true,
-			Deprecation:    "v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice",
-		},
+		Version: corev1.SchemeGroupVersion, Plural: "endpoints", Short: []string{"ep"}, Namespaced: true,
+		CreateOnUpdate: true,
+		Deprecation:    "v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice",
 		Default: func(e *corev1.Endpoints) {
 			for _, subset := range e.Subsets {
 				for i := range subset.Ports {

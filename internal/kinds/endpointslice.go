@@ -16,7 +16,7 @@ type endpointSlice = discoveryv1.EndpointSlice
 
 func endpointSlices() *Kind {
 	return Def[*endpointSlice]{
-		Names: Names{Version: discoveryv1.SchemeGroupVersion, Plural: "endpointslices", Namespaced: true},
+		Version: discoveryv1.SchemeGroupVersion, Plural: "endpointslices", Namespaced: true,
 		Default: func(s *endpointSlice) {
 			for i := range s.Ports {
 				orDefault(&s.Ports[i].Name, "")

@@ -12,8 +12,8 @@ import (
 func coreEvents() *Kind {
 	type event = corev1.Event
 	return Def[*event]{
-		Names:        Names{Version: corev1.SchemeGroupVersion, Plural: "events", Short: []string{"ev"}, Namespaced: true},
-		Traits:       Traits{CreateOnUpdate: true, NoGarbageCollection: true},
+		Version: corev1.SchemeGroupVersion, Plural: "events", Short: []string{"ev"}, Namespaced: true,
+		CreateOnUpdate: true, NoGarbageCollection: true,
 		ValidName:    anyPathSegment,
 		AnyFinalizer: true,
 		Validate:     func(c Check, e, _ *event) { checkCoreEvent(c, e, "reportingComponent") },

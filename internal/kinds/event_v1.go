@@ -12,8 +12,8 @@ func groupEvents() *Kind {
 	type event = eventsv1.Event
 	names := Names{Version: eventsv1.SchemeGroupVersion, Plural: "events", Short: []string{"ev"}, Namespaced: true}
 	return Def[*event]{
-		Names:        names,
-		Traits:       Traits{CreateOnUpdate: true, NoGarbageCollection: true},
+		Names:          names,
+		CreateOnUpdate: true, NoGarbageCollection: true,
 		ValidName:    anyPathSegment,
 		AnyFinalizer: true,
 		Validate:     checkGroupEvent,

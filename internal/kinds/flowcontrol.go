@@ -19,7 +19,7 @@ type (
 
 func flowSchemas() *Kind {
 	return Def[*flowSchema]{
-		Names:      Names{Version: flowcontrolv1.SchemeGroupVersion, Plural: "flowschemas"},
+		Version: flowcontrolv1.SchemeGroupVersion, Plural: "flowschemas",
 		Default:    func(f *flowSchema) { orValue(&f.Spec.MatchingPrecedence, 1000) },
 		Generation: specChanged[*flowSchema],
 		Validate:   checkFlowSchema,
@@ -181,7 +181,7 @@ func priorityLevelConfigurations() *Kind {
 		})
 	}
 	return Def[*priorityLevel]{
-		Names:      Names{Version: flowcontrolv1.SchemeGroupVersion, Plural: "prioritylevelconfigurations"},
+		Version: flowcontrolv1.SchemeGroupVersion, Plural: "prioritylevelconfigurations",
 		Default:    defaultPriorityLevel,
 		Generation: specChanged[*priorityLevel],
 		Validate:   checkPriorityLevel,

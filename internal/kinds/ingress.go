@@ -18,7 +18,7 @@ const ingressClassAnnotation = "kubernetes.io/ingress.class"
 
 func ingresses() *Kind {
 	return Def[*ingress]{
-		Names:      Names{Version: networkingv1.SchemeGroupVersion, Plural: "ingresses", Short: []string{"ing"}, Namespaced: true},
+		Version: networkingv1.SchemeGroupVersion, Plural: "ingresses", Short: []string{"ing"}, Namespaced: true,
 		Generation: specChanged[*ingress],
 		Validate:   checkIngress,
 		Status:     &Sub[*ingress]{Validate: checkIngressStatus},

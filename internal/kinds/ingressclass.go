@@ -10,7 +10,7 @@ type ingressClass = networkingv1.IngressClass
 
 func ingressClasses() *Kind {
 	return Def[*ingressClass]{
-		Names: Names{Version: networkingv1.SchemeGroupVersion, Plural: "ingressclasses"},
+		Version: networkingv1.SchemeGroupVersion, Plural: "ingressclasses",
 		Default: func(class *ingressClass) {
 			if p := class.Spec.Parameters; p != nil {
 				orDefault(&p.Scope, networkingv1.IngressClassParametersReferenceScopeCluster)

@@ -13,7 +13,7 @@ import (
 func ipAddresses() *Kind {
 	type address = networkingv1.IPAddress
 	return Def[*address]{
-		Names: Names{Version: networkingv1.SchemeGroupVersion, Plural: "ipaddresses", Short: []string{"ip"}},
+		Version: networkingv1.SchemeGroupVersion, Plural: "ipaddresses", Short: []string{"ip"},
 		ValidName: func(name string, _ bool) []string {
 			return mapped(validation.IsValidIP(nil, name), func(e *field.Error) string { return e.Detail })
 		},

@@ -25,9 +25,9 @@ const (
 
 func jobs() *Kind {
 	return Def[*job]{
-		Names: workloadNames(batchv1.SchemeGroupVersion, "jobs"),
-		Traits: Traits{OrphanByDefault: true, OrphanWarning: "child pods are preserved by default when jobs are deleted; " +
-			"set propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning"},
+		Names:           workloadNames(batchv1.SchemeGroupVersion, "jobs"),
+		OrphanByDefault: true, OrphanWarning: "child pods are preserved by default when jobs are deleted; " +
+			"set propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning",
 		Default:    defaultJob,
 		Prepare:    prepareJob,
 		Generation: specChanged[*job],

@@ -8,8 +8,8 @@ import (
 func leases() *Kind {
 	type lease = coordinationv1.Lease
 	return Def[*lease]{
-		Names:   Names{Version: coordinationv1.SchemeGroupVersion, Plural: "leases", Namespaced: true},
-		Traits:  Traits{CreateOnUpdate: true, NeedsResourceVersion: true},
+		Version: coordinationv1.SchemeGroupVersion, Plural: "leases", Namespaced: true,
+		CreateOnUpdate: true, NeedsResourceVersion: true,
 		Prepare: func(l, _ *lease) { l.Spec.Strategy, l.Spec.PreferredHolder = nil, nil },
 		Validate: func(c Check, l, _ *lease) {
 			if n := l.Spec.LeaseDurationSeconds; n != nil && *n <= 0 {

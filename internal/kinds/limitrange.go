@@ -12,8 +12,8 @@ import (
 func limitRanges() *Kind {
 	type limits = corev1.LimitRange
 	return Def[*limits]{
-		Names:  Names{Version: corev1.SchemeGroupVersion, Plural: "limitranges", Short: []string{"limits"}, Namespaced: true},
-		Traits: Traits{CreateOnUpdate: true},
+		Version: corev1.SchemeGroupVersion, Plural: "limitranges", Short: []string{"limits"}, Namespaced: true,
+		CreateOnUpdate: true,
 		Default: func(l *limits) {
 			for i := range l.Spec.Limits {
 				defaultLimit(&l.Spec.Limits[i])

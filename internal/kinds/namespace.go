@@ -11,8 +11,8 @@ func namespaces() *Kind {
 	type namespace = corev1.Namespace
 	phase := func(n *namespace) string { return string(n.Status.Phase) }
 	return Def[*namespace]{
-		Names:     Names{Version: corev1.SchemeGroupVersion, Plural: "namespaces", Short: []string{"ns"}},
-		Traits:    Traits{NoDeleteCollection: true, ReturnDeleted: true},
+		Version: corev1.SchemeGroupVersion, Plural: "namespaces", Short: []string{"ns"},
+		NoDeleteCollection: true, ReturnDeleted: true,
 		ValidName: apivalidation.ValidateNamespaceName,
 		Default: func(n *namespace) {
 			labelWithName(n)

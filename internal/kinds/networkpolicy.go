@@ -14,7 +14,7 @@ type networkPolicy = networkingv1.NetworkPolicy
 
 func networkPolicies() *Kind {
 	return Def[*networkPolicy]{
-		Names:      Names{Version: networkingv1.SchemeGroupVersion, Plural: "networkpolicies", Short: []string{"netpol"}, Namespaced: true},
+		Version: networkingv1.SchemeGroupVersion, Plural: "networkpolicies", Short: []string{"netpol"}, Namespaced: true,
 		Default:    defaultNetworkPolicy,
 		Generation: specChanged[*networkPolicy],
 		Validate:   checkNetworkPolicy,

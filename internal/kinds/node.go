@@ -19,7 +19,7 @@ func nodes() *Kind {
 		n.Spec.ConfigSource, n.Spec.PodPreemptionPolicy, n.Status.Config = nil, nil, nil
 	}
 	return Def[*node]{
-		Names:             Names{Version: corev1.SchemeGroupVersion, Plural: "nodes", Short: []string{"no"}},
+		Version: corev1.SchemeGroupVersion, Plural: "nodes", Short: []string{"no"},
 		Default:           defaultNode,
 		Prepare:           dropRemoved,
 		Validate:          checkWholeNode,

@@ -16,8 +16,8 @@ import (
 func persistentVolumes() *Kind {
 	type volume = corev1.PersistentVolume
 	return Def[*volume]{
-		Names:  Names{Version: corev1.SchemeGroupVersion, Plural: "persistentvolumes", Short: []string{"pv"}},
-		Traits: Traits{ReturnDeleted: true},
+		Version: corev1.SchemeGroupVersion, Plural: "persistentvolumes", Short: []string{"pv"},
+		ReturnDeleted: true,
 		Default: func(v *volume) {
 			defaultPersistentVolumeSpec(&v.Spec)
 			orValue(&v.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)

@@ -24,8 +24,8 @@ func persistentVolumeClaims() *Kind {
 		}
 	}
 	return Def[*claim]{
-		Names:  Names{Version: corev1.SchemeGroupVersion, Plural: "persistentvolumeclaims", Short: []string{"pvc"}, Namespaced: true},
-		Traits: Traits{ReturnDeleted: true},
+		Version: corev1.SchemeGroupVersion, Plural: "persistentvolumeclaims", Short: []string{"pvc"}, Namespaced: true,
+		ReturnDeleted: true,
 		Default: func(c *claim) {
 			defaultClaimSpec(&c.Spec)
 			orValue(&c.Status.Phase, corev1.ClaimPending)

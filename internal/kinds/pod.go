@@ -13,14 +13,12 @@ import (
 func pods() *Kind {
 	type pod = corev1.Pod
 	return Def[*pod]{
-		Names: Names{
-			Version: corev1.SchemeGroupVersion, Plural: "pods", Short: []string{"po"}, Categories: []string{"all"}, Namespaced: true,
-		},
-		Traits:     Traits{ReturnDeleted: true},
-		Default:    defaultPod,
-		Prepare:    preparePod,
-		Validate:   thrifty(checkPod),
-		Generation: func(p, old *pod) bool { return !same(&p.Spec, &old.Spec) },
+		Version: corev1.SchemeGroupVersion, Plural: "pods", Short: []string{"po"}, Categories: []string{"all"}, Namespaced: true,
+		ReturnDeleted: true,
+		Default:       defaultPod,
+		Prepare:       preparePod,
+		Validate:      thrifty(checkPod),
+		Generation:    func(p, old *pod) bool { return !same(&p.Spec, &old.Spec) },
 		Status: &Sub[*pod]{
 			Prepare:  preparePodStatus,
 			Validate: thrifty(checkPodStatus),

@@ -25,11 +25,11 @@ type podCertificateRequest = certificatesv1.PodCertificateRequest
 func podCertificateRequests() *Kind {
 	type request = podCertificateRequest
 	return Def[*request]{
-		Names:    Names{Version: certificatesv1.SchemeGroupVersion, Plural: "podcertificaterequests", Namespaced: true},
-		Traits:   Traits{NeedsResourceVersion: true},
-		Default:  func(r *request) { orDefault(&r.Spec.MaxExpirationSeconds, 24*3600) },
-		Validate: checkPodCertificateRequest,
-		Status:   guardedStatus(checkPodCertificateStatus),
+		Version: certificatesv1.SchemeGroupVersion, Plural: "podcertificaterequests", Namespaced: true,
+		NeedsResourceVersion: true,
+		Default:              func(r *request) { orDefault(&r.Spec.MaxExpirationSeconds, 24*3600) },
+		Validate:             checkPodCertificateRequest,
+		Status:               guardedStatus(checkPodCertificateStatus),
 		Fields: Fields[*request]{
 			"spec.signerName": func(r *request) string { return r.Spec.SignerName },
 			"spec.podName":    func(r *request) string { return r.Spec.PodName },

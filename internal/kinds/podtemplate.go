@@ -16,12 +16,12 @@ func podTemplates() *Kind {
 		columns[i].Priority = 0
 	}
 	return Def[*template]{
-		Names:      Names{Version: corev1.SchemeGroupVersion, Plural: "podtemplates", Namespaced: true},
-		Traits:     Traits{ReturnDeleted: true},
-		Default:    func(t *template) { defaultPodSpec(&t.Template.Spec) },
-		Prepare:    func(t, _ *template) { preparePodTemplate(&t.Template, nil) },
-		Validate:   func(c Check, t, _ *template) { checkPodTemplate(c.At("template"), &t.Template, nil) },
-		Generation: func(t, old *template) bool { return !same(&t.Template, &old.Template) },
+		Version: corev1.SchemeGroupVersion, Plural: "podtemplates", Namespaced: true,
+		ReturnDeleted: true,
+		Default:       func(t *template) { defaultPodSpec(&t.Template.Spec) },
+		Prepare:       func(t, _ *template) { preparePodTemplate(&t.Template, nil) },
+		Validate:      func(c Check, t, _ *template) { checkPodTemplate(c.At("template"), &t.Template, nil) },
+		Generation:    func(t, old *template) bool { return !same(&t.Template, &old.Template) },
 		Table: Table[*template]{NoAge: true, Columns: append(columns,
 			textColumn("Pod Labels", "The labels of its pods.", func(t *template) string { return labels.FormatLabels(t.Template.Labels) }),
 		)},

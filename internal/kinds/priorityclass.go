@@ -11,7 +11,7 @@ import (
 func priorityClasses() *Kind {
 	type class = schedulingv1.PriorityClass
 	return Def[*class]{
-		Names:      Names{Version: schedulingv1.SchemeGroupVersion, Plural: "priorityclasses", Short: []string{"pc"}},
+		Version: schedulingv1.SchemeGroupVersion, Plural: "priorityclasses", Short: []string{"pc"},
 		Default:    func(p *class) { orDefault(&p.PreemptionPolicy, corev1.PreemptLowerPriority) },
 		Generation: func(_, _ *class) bool { return false },
 		Validate: func(c Check, p, old *class) {

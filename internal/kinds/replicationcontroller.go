@@ -20,15 +20,13 @@ func replicationControllers() *Kind {
 	}
 	columns = append(columns, containerColumns(func(r *controller) *corev1.PodSpec { return &orZero(r.Spec.Template).Spec })...)
 	return Def[*controller]{
-		Names: Names{
-			Version: corev1.SchemeGroupVersion, Plural: "replicationcontrollers", Short: []string{"rc"}, Categories: []string{"all"}, Namespaced: true,
-		},
-		Traits:     Traits{OrphanByDefault: true},
-		Default:    defaultReplicationController,
-		Prepare:    func(r, _ *controller) { preparePodTemplate(orZero(r.Spec.Template), nil) },
-		Validate:   checkReplicationController,
-		Generation: specChanged[*controller],
-		Status:     &Sub[*controller]{Validate: checkReplicationStatus},
+		Version: corev1.SchemeGroupVersion, Plural: "replicationcontrollers", Short: []string{"rc"}, Categories: []string{"all"}, Namespaced: true,
+		OrphanByDefault: true,
+		Default:         defaultReplicationController,
+		Prepare:         func(r, _ *controller) { preparePodTemplate(orZero(r.Spec.Template), nil) },
+		Validate:        checkReplicationController,
+		Generation:      specChanged[*controller],
+		Status:          &Sub[*controller]{Validate: checkReplicationStatus},
 		Scale: &Scaler[*controller]{
 			Get: func(r *controller) (autoscalingv1.ScaleSpec, autoscalingv1.ScaleStatus, error) {
 				status := autoscalingv1.ScaleStatus{Replicas: r.Status.Replicas, Selector: labels.SelectorFromSet(r.Spec.Selector).String()}

@@ -13,8 +13,8 @@ type resourceClaim = resourcev1.ResourceClaim
 
 func resourceClaims() *Kind {
 	return Def[*resourceClaim]{
-		Names:  Names{Version: resourcev1.SchemeGroupVersion, Plural: "resourceclaims", Namespaced: true},
-		Traits: Traits{ReturnDeleted: true},
+		Version: resourcev1.SchemeGroupVersion, Plural: "resourceclaims", Namespaced: true,
+		ReturnDeleted: true,
 		Default: func(r *resourceClaim) {
 			defaultDeviceClaim(&r.Spec.Devices)
 			for _, result := range orZero(r.Status.Allocation).Devices.Results {
@@ -39,10 +39,10 @@ func resourceClaims() *Kind {
 func resourceClaimTemplates() *Kind {
 	type template = resourcev1.ResourceClaimTemplate
 	return Def[*template]{
-		Names:   Names{Version: resourcev1.SchemeGroupVersion, Plural: "resourceclaimtemplates", Namespaced: true},
-		Traits:  Traits{ReturnDeleted: true},
-		Default: func(t *template) { defaultDeviceClaim(&t.Spec.Spec.Devices) },
-		Prepare: func(t, _ *template) { dropDerivedAttributes(&t.Spec.Spec.Devices) },
+		Version: resourcev1.SchemeGroupVersion, Plural: "resourceclaimtemplates", Namespaced: true,
+		ReturnDeleted: true,
+		Default:       func(t *template) { defaultDeviceClaim(&t.Spec.Spec.Devices) },
+		Prepare:       func(t, _ *template) { dropDerivedAttributes(&t.Spec.Spec.Devices) },
 		Validate: func(c Check, t, old *template) {
 			c = c.At("spec")
 			if old != nil {

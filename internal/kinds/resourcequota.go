@@ -23,10 +23,10 @@ func resourceQuotas() *Kind {
 		}
 	}
 	return Def[*quota]{
-		Names:    Names{Version: corev1.SchemeGroupVersion, Plural: "resourcequotas", Short: []string{"quota"}, Namespaced: true},
-		Traits:   Traits{ReturnDeleted: true},
-		Default:  func(q *quota) { roundUp(q.Spec.Hard, q.Status.Hard, q.Status.Used) },
-		Validate: checkQuota,
+		Version: corev1.SchemeGroupVersion, Plural: "resourcequotas", Short: []string{"quota"}, Namespaced: true,
+		ReturnDeleted: true,
+		Default:       func(q *quota) { roundUp(q.Spec.Hard, q.Status.Hard, q.Status.Used) },
+		Validate:      checkQuota,
 		Status: &Sub[*quota]{Validate: func(c Check, q, _ *quota) {
 			checkQuotaAmounts(c.At("status", "hard"), q.Status.Hard)
 			checkQuotaAmounts(c.At("status", "used"), q.Status.Used)

@@ -18,8 +18,8 @@ func resourceSlices() *Kind {
 	driver := func(s *resourceSlice) string { return s.Spec.Driver }
 	pool := func(s *resourceSlice) string { return s.Spec.Pool.Name }
 	return Def[*resourceSlice]{
-		Names:  Names{Version: resourcev1.SchemeGroupVersion, Plural: "resourceslices"},
-		Traits: Traits{ReturnDeleted: true},
+		Version: resourcev1.SchemeGroupVersion, Plural: "resourceslices",
+		ReturnDeleted: true,
 		Default: func(s *resourceSlice) {
 			for _, d := range s.Spec.Devices {
 				for i := range d.Taints {

@@ -15,8 +15,8 @@ import (
 // question declares a kind that is only ever posted, and is answered without being stored.
 func question[T object.Object](version schema.GroupVersion, plural string, namespaced bool, validate func(Check, T)) Def[T] {
 	d := Def[T]{
-		Names:  Names{Version: version, Plural: plural, Namespaced: namespaced},
-		Traits: Traits{Verbs: []string{"create"}},
+		Version: version, Plural: plural, Namespaced: namespaced,
+		Verbs: []string{"create"},
 	}
 	if validate != nil {
 		d.Validate = func(c Check, o, _ T) { validate(c, o) }

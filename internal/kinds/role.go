@@ -7,19 +7,19 @@ import (
 
 func roles() *Kind {
 	return Def[*rbacv1.Role]{
-		Names:     Names{Version: rbacv1.SchemeGroupVersion, Plural: "roles", Namespaced: true},
-		Traits:    Traits{CreateOnUpdate: true},
-		ValidName: anyPathSegment,
-		Validate:  func(c Check, r, _ *rbacv1.Role) { checkRoleRules(c.At("rules"), r.Rules, true) },
-		Table:     createdAtTable[*rbacv1.Role](),
+		Version: rbacv1.SchemeGroupVersion, Plural: "roles", Namespaced: true,
+		CreateOnUpdate: true,
+		ValidName:      anyPathSegment,
+		Validate:       func(c Check, r, _ *rbacv1.Role) { checkRoleRules(c.At("rules"), r.Rules, true) },
+		Table:          createdAtTable[*rbacv1.Role](),
 	}.Build()
 }
 
 func clusterRoles() *Kind {
 	return Def[*rbacv1.ClusterRole]{
-		Names:     Names{Version: rbacv1.SchemeGroupVersion, Plural: "clusterroles"},
-		Traits:    Traits{CreateOnUpdate: true},
-		ValidName: anyPathSegment,
+		Version: rbacv1.SchemeGroupVersion, Plural: "clusterroles",
+		CreateOnUpdate: true,
+		ValidName:      anyPathSegment,
 		Validate: func(c Check, r, _ *rbacv1.ClusterRole) {
 			checkRoleRules(c.At("rules"), r.Rules, false)
 			if r.AggregationRule != nil {

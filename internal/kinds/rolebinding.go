@@ -30,10 +30,10 @@ func roleBindingKind[T interface {
 		}).wide()
 	}
 	return Def[T]{
-		Names:     names,
-		Traits:    Traits{CreateOnUpdate: true},
-		ValidName: anyPathSegment,
-		Default:   func(b T) { defaultRoleBinding(parts(b)) },
+		Names:          names,
+		CreateOnUpdate: true,
+		ValidName:      anyPathSegment,
+		Default:        func(b T) { defaultRoleBinding(parts(b)) },
 		Validate: func(c Check, b, old T) {
 			role, subjects := parts(b)
 			checkRoleRef(c.At("roleRef"), role, names.Namespaced)

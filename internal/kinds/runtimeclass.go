@@ -9,8 +9,8 @@ type runtimeClass = nodev1.RuntimeClass
 
 func runtimeClasses() *Kind {
 	return Def[*runtimeClass]{
-		Names:    Names{Version: nodev1.SchemeGroupVersion, Plural: "runtimeclasses"},
-		Traits:   Traits{CreateOnUpdate: true, NeedsResourceVersion: true},
+		Version: nodev1.SchemeGroupVersion, Plural: "runtimeclasses",
+		CreateOnUpdate: true, NeedsResourceVersion: true,
 		Validate: checkRuntimeClass,
 		Table: Table[*runtimeClass]{Columns: []Column[*runtimeClass]{
 			textColumn("Handler", "The runtime that runs pods of the class.", func(r *runtimeClass) string { return r.Handler }),

@@ -13,7 +13,7 @@ func secrets() *Kind {
 	type secret = corev1.Secret
 	secretType := func(s *secret) string { return string(s.Type) }
 	return Def[*secret]{
-		Names:    Names{Version: corev1.SchemeGroupVersion, Plural: "secrets", Namespaced: true},
+		Version: corev1.SchemeGroupVersion, Plural: "secrets", Namespaced: true,
 		Default:  defaultSecret,
 		Validate: checkSecret,
 		Fields:   Fields[*secret]{"type": secretType},

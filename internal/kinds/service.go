@@ -16,10 +16,8 @@ func services() *Kind {
 	type service = corev1.Service
 	serviceType := func(s *service) string { return string(s.Spec.Type) }
 	return Def[*service]{
-		Names: Names{
-			Version: corev1.SchemeGroupVersion, Plural: "services", Short: []string{"svc"}, Categories: []string{"all"}, Namespaced: true,
-		},
-		Traits:    Traits{CreateOnUpdate: true, ReturnDeleted: true},
+		Version: corev1.SchemeGroupVersion, Plural: "services", Short: []string{"svc"}, Categories: []string{"all"}, Namespaced: true,
+		CreateOnUpdate: true, ReturnDeleted: true,
 		ValidName: apivalidation.NameIsDNSLabel,
 		Default:   defaultService,
 		Prepare:   prepareService,

@@ -7,8 +7,8 @@ const enforceMountableSecrets = "kubernetes.io/enforce-mountable-secrets"
 func serviceAccounts() *Kind {
 	type account = corev1.ServiceAccount
 	return Def[*account]{
-		Names:  Names{Version: corev1.SchemeGroupVersion, Plural: "serviceaccounts", Short: []string{"sa"}, Namespaced: true},
-		Traits: Traits{ReturnDeleted: true},
+		Version: corev1.SchemeGroupVersion, Plural: "serviceaccounts", Short: []string{"sa"}, Namespaced: true,
+		ReturnDeleted: true,
 		Prepare: func(a, _ *account) {
 			for i, ref := range a.Secrets {
 				if named := (corev1.ObjectReference{Name: ref.Name}); ref != named {

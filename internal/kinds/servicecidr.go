@@ -12,7 +12,7 @@ type serviceCIDR = networkingv1.ServiceCIDR
 
 func serviceCIDRs() *Kind {
 	return Def[*serviceCIDR]{
-		Names:    Names{Version: networkingv1.SchemeGroupVersion, Plural: "servicecidrs"},
+		Version: networkingv1.SchemeGroupVersion, Plural: "servicecidrs",
 		Validate: checkServiceCIDR,
 		Status:   guardedStatus[*serviceCIDR](nil),
 		Table: Table[*serviceCIDR]{Columns: []Column[*serviceCIDR]{

@@ -107,7 +107,7 @@ func checkStatefulSetPods(c Check, s *appsv1.StatefulSetSpec, old *corev1.PodTem
 		for _, claim := range s.VolumeClaimTemplates {
 			if !claimed.again(claim.Name) {
 				source := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}
-				volumes = append(volumes, corev1.Volume{Name: claim.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: source}})
+				volumes = append(volumes, corev1.Volume{Name: claim.Name, PersistentVolumeClaim: source})
 			}
 		}
 		for _, v := range t.Spec.Volumes {

@@ -13,8 +13,8 @@ type storageClass = storagev1.StorageClass
 
 func storageClasses() *Kind {
 	return Def[*storageClass]{
-		Names:  Names{Version: storagev1.SchemeGroupVersion, Plural: "storageclasses", Short: []string{"sc"}},
-		Traits: Traits{ReturnDeleted: true},
+		Version: storagev1.SchemeGroupVersion, Plural: "storageclasses", Short: []string{"sc"},
+		ReturnDeleted: true,
 		Default: func(s *storageClass) {
 			orDefault(&s.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 			orDefault(&s.VolumeBindingMode, storagev1.VolumeBindingImmediate)
@@ -99,8 +99,8 @@ func checkDriverParameters(c Check, parameters map[string]string, needValues boo
 func volumeAttributesClasses() *Kind {
 	type class = storagev1.VolumeAttributesClass
 	return Def[*class]{
-		Names:  Names{Version: storagev1.SchemeGroupVersion, Plural: "volumeattributesclasses", Short: []string{"vac"}},
-		Traits: Traits{ReturnDeleted: true},
+		Version: storagev1.SchemeGroupVersion, Plural: "volumeattributesclasses", Short: []string{"vac"},
+		ReturnDeleted: true,
 		Validate: func(c Check, v, old *class) {
 			if c := c.At("driverName"); c.NotEmpty(v.DriverName) {
 				c.LabelKey(strings.ToLower(v.DriverName))

@@ -12,8 +12,8 @@ type migration = migrationv1.StorageVersionMigration
 
 func storageVersionMigrations() *Kind {
 	return Def[*migration]{
-		Names:  Names{Version: migrationv1.SchemeGroupVersion, Plural: "storageversionmigrations"},
-		Traits: Traits{NeedsResourceVersion: true},
+		Version: migrationv1.SchemeGroupVersion, Plural: "storageversionmigrations",
+		NeedsResourceVersion: true,
 		Validate: func(c Check, m, old *migration) {
 			r := m.Spec.Resource
 			if c := c.At("spec", "resource", "resource"); c.NotEmptyBecause(r.Resource, "resource is required to be set") {

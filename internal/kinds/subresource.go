@@ -11,8 +11,8 @@ import (
 // Scale is the body of every scale subresource.
 var Scale = sync.OnceValue(func() *Kind {
 	return Def[*autoscalingv1.Scale]{
-		Names:  Names{Version: autoscalingv1.SchemeGroupVersion, Plural: "scales", Namespaced: true},
-		Traits: Traits{Verbs: []string{"get", "patch", "update"}},
+		Version: autoscalingv1.SchemeGroupVersion, Plural: "scales", Namespaced: true,
+		Verbs: []string{"get", "patch", "update"},
 		Validate: func(c Check, s, _ *autoscalingv1.Scale) {
 			atLeast(c.At("spec", "replicas"), s.Spec.Replicas, 0)
 		},

@@ -17,8 +17,8 @@ func admissionNames(plural string) Names {
 func validatingWebhookConfigurations() *Kind {
 	type configuration = admissionv1.ValidatingWebhookConfiguration
 	return Def[*configuration]{
-		Names:  admissionNames("validatingwebhookconfigurations"),
-		Traits: Traits{NeedsResourceVersion: true},
+		Names:                admissionNames("validatingwebhookconfigurations"),
+		NeedsResourceVersion: true,
 		Default: func(w *configuration) {
 			for i := range w.Webhooks {
 				h := &w.Webhooks[i]
@@ -37,8 +37,8 @@ func validatingWebhookConfigurations() *Kind {
 func mutatingWebhookConfigurations() *Kind {
 	type configuration = admissionv1.MutatingWebhookConfiguration
 	return Def[*configuration]{
-		Names:  admissionNames("mutatingwebhookconfigurations"),
-		Traits: Traits{NeedsResourceVersion: true},
+		Names:                admissionNames("mutatingwebhookconfigurations"),
+		NeedsResourceVersion: true,
 		Default: func(w *configuration) {
 			for i := range w.Webhooks {
 				h := &w.Webhooks[i]

@@ -40,7 +40,7 @@ func TestNodesGetPodRangesThatNoOtherHas(t *testing.T) {
 			}
 		}
 		addNode(t, c.Client, "a")
-		old, err := nodes.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old"}, Spec: corev1.NodeSpec{PodCIDR: "10.244.0.0/25", PodCIDRs: []string{"10.244.0.0/25"}}})
+		old, err := nodes.Create(t.Context(), &corev1.Node{Name: "old", Spec: corev1.NodeSpec{PodCIDR: "10.244.0.0/25", PodCIDRs: []string{"10.244.0.0/25"}}})
 		check(t, err)
 		runControllers(t, c, "10.244.0.0/23", "fd00:244::/56")
 		wantRanges("a", "[10.244.1.0/24 fd00:244::/64]")
@@ -83,8 +83,8 @@ func TestLoadBalancersShareTheNodesPorts(t *testing.T) {
 		services := client.Services(c.Client)
 		add := func(name string, port int32, class *string) *corev1.Service {
 			s, err := services.Create(t.Context(), &corev1.Service{
-				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
-				Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: class, Ports: []corev1.ServicePort{{Port: port}}},
+				Namespace: "default", Name: name,
+				Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: class, Ports: []corev1.ServicePort{{Port: port}}},
 			})
 			check(t, err)
 			return s

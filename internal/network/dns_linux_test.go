@@ -11,7 +11,6 @@ import (
 
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/client"
 )
@@ -67,8 +66,8 @@ func TestDNSFollowsTheSpecification(t *testing.T) {
 	web := clusterIPs(r.service("web", corev1.ServiceSpec{}, a))
 	r.service("set", corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone}, a, b)
 	_, err := client.Services(r.api).Create(t.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "alias"},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "www.example"},
+		Namespace: "default", Name: "alias",
+		Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "www.example"},
 	})
 	check(t, err)
 	reverse := func(addr netip.Addr) string { name, _ := dns.ReverseAddr(addr.String()); return name }

@@ -62,10 +62,8 @@ func publishDNS(ctx context.Context, c client.Client, address netip.Addr, log *s
 
 func newDNSService(address netip.Addr) *corev1.Service {
 	return &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: metav1.NamespaceSystem, Name: dnsService,
-			Labels: map[string]string{"k8s-app": dnsService, "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "KubeDNS"},
-		},
+		Namespace: metav1.NamespaceSystem, Name: dnsService,
+		Labels: map[string]string{"k8s-app": dnsService, "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "KubeDNS"},
 		Spec: corev1.ServiceSpec{ClusterIP: address.String(), Ports: []corev1.ServicePort{
 			{Name: "dns", Protocol: corev1.ProtocolUDP, Port: 53, TargetPort: intstr.FromInt32(DNSPort)},
 			{Name: "dns-tcp", Protocol: corev1.ProtocolTCP, Port: 53, TargetPort: intstr.FromInt32(DNSPort)},
@@ -75,10 +73,8 @@ func newDNSService(address netip.Addr) *corev1.Service {
 
 func newDNSSlice(service *corev1.Service, address netip.Addr, nodes []*corev1.Node) *discoveryv1.EndpointSlice {
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: service.Namespace, Name: service.Name, OwnerReferences: []metav1.OwnerReference{controller.Reference(service)},
-			Labels: map[string]string{discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: "proa", "k8s-app": dnsService},
-		},
+		Namespace: service.Namespace, Name: service.Name, OwnerReferences: []metav1.OwnerReference{controller.Reference(service)},
+		Labels:      map[string]string{discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: "proa", "k8s-app": dnsService},
 		AddressType: discoveryv1.AddressTypeIPv6,
 	}
 	if address.Is4() {

@@ -186,9 +186,9 @@ func (n *Network) prepareDNS(ctx context.Context) (serve func(context.Context) e
 	var wish proxy.Wish
 	for _, protocol := range []uint8{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
 		wish.Claims = append(wish.Claims, proxy.Claim{
-			Frontend: proxy.Frontend{Addr: n.Ranges.DNS(), Protocol: protocol, Port: 53},
-			Route:    proxy.Route{Endpoints: []netip.AddrPort{at}, Masquerade: proxy.Never},
-			Rank:     proxy.BuiltIn,
+			Addr: n.Ranges.DNS(), Protocol: protocol, Port: 53,
+			Endpoints: []netip.AddrPort{at}, Masquerade: proxy.Never,
+			Rank: proxy.BuiltIn,
 		})
 	}
 	n.router.Set("dns", wish)

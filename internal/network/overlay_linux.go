@@ -200,8 +200,8 @@ func converge[T any](present []T, wanted map[string]*T, key func(*T) string, rem
 // overlay returns the VXLAN link, keeping an earlier run's if that still fits.
 func (n *Network) overlay(own []netip.Prefix) (netlink.Link, error) {
 	want := &netlink.Vxlan{
-		LinkAttrs: netlink.LinkAttrs{Name: overlayLink, MTU: n.mtu, HardwareAddr: hardwareAddr(own[0].String()), TxQLen: -1},
-		VxlanId:   overlayID, SrcAddr: n.NodeIPs[0].AsSlice(), Port: OverlayPort, UDPCSum: true,
+		Name: overlayLink, MTU: n.mtu, HardwareAddr: hardwareAddr(own[0].String()), TxQLen: -1,
+		VxlanId: overlayID, SrcAddr: n.NodeIPs[0].AsSlice(), Port: OverlayPort, UDPCSum: true,
 	}
 	link, _ := n.links.LinkByName(overlayLink)
 	if have, ok := link.(*netlink.Vxlan); ok && have.SrcAddr.Equal(want.SrcAddr) && have.MTU == want.MTU &&

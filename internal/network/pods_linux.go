@@ -148,9 +148,9 @@ func (n *Network) enforce(a *attachment) bool {
 			on := append(catalog.ParseAddrs(p.HostIP), nft.FamilyOf(addr).Unspecified())[0]
 			if on.Is4() == addr.Is4() {
 				wish.Claims = append(wish.Claims, proxy.Claim{
-					Frontend: proxy.Frontend{Addr: on, Protocol: nft.ProtocolNumber(p.Protocol), Port: p.Host},
-					Route:    proxy.Route{Endpoints: []netip.AddrPort{netip.AddrPortFrom(addr, p.Pod)}, Masquerade: proxy.Never},
-					Rank:     proxy.HostPort, Since: a.Since,
+					Addr: on, Protocol: nft.ProtocolNumber(p.Protocol), Port: p.Host,
+					Endpoints: []netip.AddrPort{netip.AddrPortFrom(addr, p.Pod)}, Masquerade: proxy.Never,
+					Rank: proxy.HostPort, Since: a.Since,
 				})
 			}
 		}

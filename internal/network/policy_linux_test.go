@@ -18,7 +18,7 @@ import (
 // policy creates one in the default namespace, from its spec.
 func (r *rig) policy(spec string) *networkingv1.NetworkPolicy {
 	r.Helper()
-	p := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, GenerateName: "p"}}
+	p := &networkingv1.NetworkPolicy{Namespace: metav1.NamespaceDefault, GenerateName: "p"}
 	check(r, yaml.UnmarshalStrict([]byte(spec), &p.Spec))
 	p, err := client.NetworkPolicies(r.api).Create(r.Context(), p)
 	check(r, err)

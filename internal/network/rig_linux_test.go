@@ -104,7 +104,7 @@ func newRig(t *testing.T, adjust ...func(*Config)) *rig {
 	check(t, err)
 	r.node, r.outside = r.serve("node", own), r.serve("outside", r.newNamespace())
 	r.node.addrs, r.outside.addrs = r.config.NodeIPs, addrs("192.0.2.2", "2001:db8::2")
-	uplink := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "uplink", MTU: 1500}, PeerName: "uplink", PeerNamespace: netlink.NsFd(r.outside.namespace)}
+	uplink := &netlink.Veth{Name: "uplink", MTU: 1500, PeerName: "uplink", PeerNamespace: netlink.NsFd(r.outside.namespace)}
 	check(t, netlink.LinkAdd(uplink))
 	t.Cleanup(func() {
 		check(t, Reset(), netlink.LinkDel(uplink), netlink.ConntrackTableFlush(netlink.ConntrackTable))
@@ -167,7 +167,7 @@ func (h *host) plugIn(router *host) {
 		if err != nil {
 			return err
 		}
-		errs := []error{writeSysctl("ipv6/conf/uplink/accept_dad", "0"), netlink.LinkSetUp(link), netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}})}
+		errs := []error{writeSysctl("ipv6/conf/uplink/accept_dad", "0"), netlink.LinkSetUp(link), netlink.LinkSetUp(&netlink.Device{Index: 1})}
 		for i, addr := range h.addrs {
 			errs = append(errs, netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(addr, addr.BitLen()-8)), Flags: syscall.IFA_F_NODAD}),
 				netlink.RouteAdd(&netlink.Route{Gw: router.addrs[i].AsSlice()}))
@@ -185,7 +185,7 @@ func (r *rig) serve(name string, namespace netns.NsHandle) *host {
 	var udp net.PacketConn
 	check(r, h.inside(func() error {
 		// Package net asks once whether the machine has IPv6, and needs loopback to find that it does.
-		err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}})
+		err := netlink.LinkSetUp(&netlink.Device{Index: 1})
 		var tcpErr, udpErr error
 		tcp, tcpErr = net.Listen("tcp", fmt.Sprint(":", servedPort))
 		udp, udpErr = net.ListenPacket("udp", fmt.Sprint(":", servedPort))
@@ -218,10 +218,10 @@ func (r *rig) pod(name string, ports ...*runtimeapi.PortMapping) *host {
 		namespace, name = before, after
 	}
 	h := r.serve(name, r.newNamespace())
-	_, _ = client.Namespaces(r.api).Create(r.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}})
-	_, _ = client.ServiceAccounts(r.api).Create(r.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}})
+	_, _ = client.Namespaces(r.api).Create(r.Context(), &corev1.Namespace{Name: namespace})
+	_, _ = client.ServiceAccounts(r.api).Create(r.Context(), &corev1.ServiceAccount{Namespace: namespace, Name: "default"})
 	pod, err := client.Pods(r.api).Create(r.Context(), &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{"app": name}},
+		Namespace: namespace, Name: name, Labels: map[string]string{"app": name},
 		Spec: corev1.PodSpec{NodeName: nodeName, Containers: []corev1.Container{
 			{Name: "main", Image: "none", Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: servedPort}}},
 		}},
@@ -260,7 +260,7 @@ func (r *rig) service(name string, spec corev1.ServiceSpec, behind ...*host) *co
 		{Name: "tcp", Port: 80, TargetPort: intstr.FromInt32(servedPort)},
 		{Name: "udp", Port: 80, TargetPort: intstr.FromInt32(servedPort), Protocol: corev1.ProtocolUDP},
 	}
-	s, err := client.Services(r.api).Create(r.Context(), &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}, Spec: spec})
+	s, err := client.Services(r.api).Create(r.Context(), &corev1.Service{Namespace: metav1.NamespaceDefault, Name: name, Spec: spec})
 	check(r, err)
 	r.endpoints(s, discoveryv1.EndpointConditions{}, behind...)
 	return s
@@ -271,7 +271,7 @@ func (r *rig) endpoints(s *corev1.Service, conditions discoveryv1.EndpointCondit
 	r.Helper()
 	for i, family := range []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6} {
 		slice := &discoveryv1.EndpointSlice{
-			ObjectMeta:  metav1.ObjectMeta{Namespace: s.Namespace, Name: fmt.Sprint(s.Name, "-", i), Labels: map[string]string{discoveryv1.LabelServiceName: s.Name}},
+			Namespace: s.Namespace, Name: fmt.Sprint(s.Name, "-", i), Labels: map[string]string{discoveryv1.LabelServiceName: s.Name},
 			AddressType: family,
 		}
 		for _, p := range s.Spec.Ports {

@@ -54,7 +54,7 @@ func inNamespace(path string, configure func(netns.NsHandle, *netlink.Handle) er
 	}
 	defer inside.Close()
 	const loopbackIndex = 1
-	if err := inside.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}); err != nil {
+	if err := inside.LinkSetUp(&netlink.Device{Index: loopbackIndex}); err != nil {
 		return fmt.Errorf("bring up the pod's loopback: %w", err)
 	}
 	return configure(namespace, inside)
@@ -68,8 +68,8 @@ func (n *Network) addLink(a *attachment, podCIDRs []netip.Prefix, namespace netn
 	name := podLinkName(a.SandboxID)
 	// One queue each way: by default the kernel makes one for each processor, and then waits to remove them.
 	outer := &netlink.Veth{
-		LinkAttrs: netlink.LinkAttrs{Name: name, MTU: n.mtu, Flags: net.FlagUp, HardwareAddr: hardwareAddr(name), TxQLen: -1, NumTxQueues: 1, NumRxQueues: 1},
-		PeerName:  podInterface, PeerNamespace: netlink.NsFd(namespace), PeerHardwareAddr: hardwareAddr(a.SandboxID),
+		Name: name, MTU: n.mtu, Flags: net.FlagUp, HardwareAddr: hardwareAddr(name), TxQLen: -1, NumTxQueues: 1, NumRxQueues: 1,
+		PeerName: podInterface, PeerNamespace: netlink.NsFd(namespace), PeerHardwareAddr: hardwareAddr(a.SandboxID),
 		PeerTxQLen: -1, PeerNumTxQueues: 1, PeerNumRxQueues: 1,
 	}
 	err := n.links.LinkAdd(outer)

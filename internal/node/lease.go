@@ -64,7 +64,7 @@ func (n *Node) renewLease(ctx context.Context, lease *coordinationv1.Lease) (*co
 	if !apierrors.IsNotFound(err) {
 		return written, err
 	}
-	lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
+	lease = &coordinationv1.Lease{Namespace: key.Namespace, Name: key.Name}
 	renew(lease)
 	return leases.Create(ctx, lease)
 }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/node/lifecycle"
 	"github.com/proa-project/proa/internal/node/stream"
@@ -61,7 +60,7 @@ func writeJSON[T any](w http.ResponseWriter, value T) {
 }
 
 func (n *Node) servePods(w http.ResponseWriter, r *http.Request) {
-	list := corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: []corev1.Pod{}}
+	list := corev1.PodList{APIVersion: "v1", Kind: "PodList", Items: []corev1.Pod{}}
 	for _, view := range n.pods.Load().Pods() {
 		if r.URL.Path != "/runningpods/" || view.Pod.Status.Phase == corev1.PodRunning {
 			list.Items = append(list.Items, *view.Pod.DeepCopy())

@@ -25,7 +25,7 @@ type Settings struct {
 	ResolvConf           string              `json:"resolvConf,omitempty"`
 	AllowedUnsafeSysctls []string            `json:"allowedUnsafeSysctls,omitempty"`
 	Reserved             corev1.ResourceList `json:"reserved,omitempty"`
-	EvictBelow           evict.Thresholds    `json:"evictBelow,omitempty"`
+	EvictBelow           evict.Thresholds    `json:"evictBelow"`
 	PodPidsLimit         int64               `json:"podPidsLimit,omitempty"`
 	CredentialProviders  []pull.Provider     `json:"credentialProviders,omitempty"`
 	ShutdownGrace        metav1.Duration     `json:"shutdownGrace,omitzero"`

@@ -186,8 +186,8 @@ func (n *Node) register(ctx context.Context) error {
 		node, err = nodes.Modify(ctx, key, label)
 	} else {
 		node = &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: n.Name, Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"}},
-			Spec:       *(&corev1.NodeSpec{Taints: n.Taints}).DeepCopy(),
+			Name: n.Name, Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
+			Spec: *(&corev1.NodeSpec{Taints: n.Taints}).DeepCopy(),
 		}
 		if n.Settings.ExternalCloud {
 			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized", Value: "true", Effect: corev1.TaintEffectNoSchedule})

@@ -43,7 +43,7 @@ func (n *loopbackOnly) Attach(_ context.Context, id, path string, _ *cri.PodSand
 	}
 	defer inside.Close()
 	n.attached.Store(id, true)
-	return []netip.Addr{netip.MustParseAddr("127.0.0.2")}, inside.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}})
+	return []netip.Addr{netip.MustParseAddr("127.0.0.2")}, inside.LinkSetUp(&netlink.Device{Index: 1})
 }
 
 func (n *loopbackOnly) Detach(_ context.Context, id string) error {

@@ -24,7 +24,7 @@ func sudoCaller() *caller {
 	if uid == 0 || err != nil {
 		return nil
 	}
-	c := &caller{Credential: syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
+	c := &caller{Uid: uint32(uid), Gid: uint32(gid)}
 	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
 		c.Own = []string{"HOME=" + account.HomeDir, "USER=" + account.Username, "LOGNAME=" + account.Username}
 		groups, _ := account.GroupIds()

@@ -73,8 +73,9 @@ func Prune() error {
 
 func (n *node) importArchives() error {
 	for _, archive := range n.Images {
-		file, err := os.Stdin, error(nil)
+		file := os.Stdin
 		if archive != "-" {
+			var err error
 			if file, err = os.Open(archive); err != nil {
 				return err
 			}

@@ -32,7 +32,7 @@ type network struct {
 }
 
 func newNetwork() (*network, error) {
-	n := &network{bridge: &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "switch", Flags: net.FlagUp}}}
+	n := &network{bridge: &netlink.Bridge{Name: "switch", Flags: net.FlagUp}}
 	return n, osthread.Do(func() (err error) {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return err
@@ -73,7 +73,7 @@ func raiseLinks(number int) error {
 		return err
 	}
 	index := link.Attrs().Index
-	err = errors.Join(netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}), netlink.LinkSetUp(link),
+	err = errors.Join(netlink.LinkSetUp(&netlink.Device{Index: 1}), netlink.LinkSetUp(link),
 		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: address(number), Mask: net.CIDRMask(24, 32)}}),
 		netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: address(nowhere)}))
 	if netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: address6(number), Mask: net.CIDRMask(64, 128)}, Flags: unix.IFA_F_NODAD}) == nil {

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/object"
@@ -46,8 +45,8 @@ func (s *scheduler) bind(p *pod, n *node) {
 func (s *scheduler) writeBinding(o *corev1.Pod, nodeName string) error {
 	watch := s.metrics.start()
 	_, err := s.Client.Create(s.ctx, client.Pods(s.Client).Target(object.KeyOf(o), "binding"), &corev1.Binding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, UID: o.UID},
-		Target:     corev1.ObjectReference{Kind: "Node", Name: nodeName},
+		Namespace: o.Namespace, Name: o.Name, UID: o.UID,
+		Target: corev1.ObjectReference{Kind: "Node", Name: nodeName},
 	})
 	watch.lap(bindStep, err == nil)
 	if err == nil {

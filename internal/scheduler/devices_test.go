@@ -24,7 +24,7 @@ func gpu(name, model string) resourcev1.Device {
 // offer adds a node with devices.
 func (w *world) offer(node string, devices ...resourcev1.Device) {
 	w.node(node)
-	add(w, client.ResourceSlices, &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: node}, Spec: resourcev1.ResourceSliceSpec{
+	add(w, client.ResourceSlices, &resourcev1.ResourceSlice{Name: node, Spec: resourcev1.ResourceSliceSpec{
 		Driver: driver, NodeName: &node, Pool: resourcev1.ResourcePool{Name: node, ResourceSliceCount: 1}, Devices: devices,
 	}})
 	w.settle()
@@ -33,7 +33,7 @@ func (w *world) offer(node string, devices ...resourcev1.Device) {
 // model adds a class for each model, which also backs the resource example.com/MODEL.
 func (w *world) model(names ...string) {
 	for _, name := range names {
-		add(w, client.DeviceClasses, &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: resourcev1.DeviceClassSpec{
+		add(w, client.DeviceClasses, &resourcev1.DeviceClass{Name: name, Spec: resourcev1.DeviceClassSpec{
 			ExtendedResourceName: new("example.com/" + name),
 			Selectors:            []resourcev1.DeviceSelector{{CEL: &resourcev1.CELDeviceSelector{Expression: fmt.Sprintf("device.attributes[%q].model == %q", driver, name)}}},
 		}})
@@ -145,7 +145,7 @@ func TestATaintRuleKeepsADeviceBack(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.model("big")
 		w.offer("a", gpu("gpu0", "big"))
-		rule := add(w, client.DeviceTaintRules, &resourcev1.DeviceTaintRule{ObjectMeta: metav1.ObjectMeta{Name: "broken"}, Spec: resourcev1.DeviceTaintRuleSpec{
+		rule := add(w, client.DeviceTaintRules, &resourcev1.DeviceTaintRule{Name: "broken", Spec: resourcev1.DeviceTaintRuleSpec{
 			DeviceSelector: &resourcev1.DeviceTaintSelector{Pool: new("a")}, Taint: resourcev1.DeviceTaint{Key: "broken", Effect: resourcev1.DeviceTaintEffectNoSchedule},
 		}})
 		w.claim("c", "big")

@@ -88,12 +88,10 @@ func extendedClaim(pod *corev1.Pod, backed map[corev1.ResourceName]string) (*res
 		}
 	}
 	return &resourcev1.ResourceClaim{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: pod.Namespace, GenerateName: pod.Name + "-extended-resources-",
-			Annotations:     map[string]string{resourcev1.ExtendedResourceClaimAnnotation: "true"},
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID, Controller: new(true)}},
-		},
-		Spec: resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: requests}},
+		Namespace: pod.Namespace, GenerateName: pod.Name + "-extended-resources-",
+		Annotations:     map[string]string{resourcev1.ExtendedResourceClaimAnnotation: "true"},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID, Controller: new(true)}},
+		Spec:            resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: requests}},
 	}, mappings
 }
 

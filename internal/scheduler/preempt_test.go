@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/proa-project/proa/internal/client"
@@ -94,7 +93,7 @@ func TestPreemptionSparesWhatABudgetProtects(t *testing.T) {
 
 func TestEqualsAndPolitePodsEvictNobody(t *testing.T) {
 	inWorld(t, func(w *world) {
-		add(w, client.PriorityClasses, &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "polite"}, Value: 1000, PreemptionPolicy: new(corev1.PreemptNever)})
+		add(w, client.PriorityClasses, &schedulingv1.PriorityClass{Name: "polite", Value: 1000, PreemptionPolicy: new(corev1.PreemptNever)})
 		w.node("a")
 		w.pod("sitting", cpu("4"), priority("medium"))
 		w.pod("equal", cpu("4"), priority("medium"))

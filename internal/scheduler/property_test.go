@@ -104,7 +104,7 @@ func (g *game) change() {
 	case roll < 14:
 		editStatus(g.world, client.Pods, pick(g, existing...), func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded })
 	case roll < 15:
-		ns := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: pick(g, "default", "other")}}
+		ns := &corev1.Namespace{Name: pick(g, "default", "other")}
 		edit(g.world, client.Namespaces, ns, func(ns *corev1.Namespace) { ns.Labels["team"] = pick(g, "red", "blue") })
 	case roll < 16 && len(nodes) < 7 || len(nodes) < 2:
 		g.addNode()
@@ -138,7 +138,7 @@ func (g *game) dress(n *corev1.Node) {
 
 // addNode lifts the taint that admission adds only in a later step, so that each step is one change.
 func (g *game) addNode() {
-	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: g.name("n")}, Status: corev1.NodeStatus{Capacity: g.room()}}
+	n := &corev1.Node{Name: g.name("n"), Status: corev1.NodeStatus{Capacity: g.room()}}
 	g.dress(n)
 	taints := slices.Clone(n.Spec.Taints)
 	n = add(g.world, client.Nodes, n)

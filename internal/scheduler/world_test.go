@@ -40,7 +40,7 @@ func inWorld(t *testing.T, test func(w *world), tweaks ...func(*Config)) {
 		w := &world{T: t, api: cluster.Client, metrics: prometheus.NewRegistry()}
 		w.namespace("default")
 		for name, value := range map[string]int32{"medium": 10, "high": 100} {
-			add(w, client.PriorityClasses, &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value})
+			add(w, client.PriorityClasses, &schedulingv1.PriorityClass{Name: name, Value: value})
 		}
 		config := Config{Client: cluster.As("system:kube-scheduler"), Log: cluster.Log, Metrics: w.metrics}
 		for _, tweak := range tweaks {
@@ -110,9 +110,9 @@ func inDefault(name string) metav1.ObjectMeta {
 
 func (w *world) namespace(name string) {
 	if name != "default" {
-		add(w, client.Namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		add(w, client.Namespaces, &corev1.Namespace{Name: name})
 	}
-	add(w, client.ServiceAccounts, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"}})
+	add(w, client.ServiceAccounts, &corev1.ServiceAccount{Namespace: name, Name: "default"})
 }
 
 func cpus(cpu string) corev1.ResourceList {
@@ -122,7 +122,7 @@ func cpus(cpu string) corev1.ResourceList {
 // node adds one with 4 CPUs.
 func (w *world) node(name string, changes ...func(*corev1.Node)) *corev1.Node {
 	w.Helper()
-	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{host: name}}}
+	n := &corev1.Node{Name: name, Labels: map[string]string{host: name}}
 	n.Status.Capacity = cpus("4")
 	n.Status.Capacity[corev1.ResourceMemory], n.Status.Capacity[corev1.ResourcePods] = resource.MustParse("8Gi"), resource.MustParse("110")
 	for _, change := range changes {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
@@ -71,7 +70,7 @@ func onEachLog(t *testing.T, test func(*testing.T, *store.Store)) {
 
 // pod returns one whose label "v" is a value.
 func pod(name, value string) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, Labels: map[string]string{"v": value}}}
+	return &corev1.Pod{Namespace: "ns", Name: name, Labels: map[string]string{"v": value}}
 }
 
 func keyOf(name string) object.Key { return object.Key{Namespace: "ns", Name: name} }

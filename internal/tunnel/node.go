@@ -27,7 +27,7 @@ func Open(ctx context.Context, transport http.RoundTripper, url string) (*Tunnel
 	}
 	request.Header.Set("Connection", "Upgrade")
 	request.Header.Set("Upgrade", protocol)
-	response, err := transport.RoundTrip(request) //nolint:bodyclose // the session closes it
+	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}

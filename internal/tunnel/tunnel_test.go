@@ -24,7 +24,7 @@ func connect(t *testing.T, api http.HandlerFunc) *Hub {
 	}
 	ended := make(chan error)
 	go func() { ended <- opened.Serve(t.Context(), api, slog.New(slog.DiscardHandler)) }()
-	t.Cleanup(func() { <-ended })
+	t.Cleanup(func() { _ = <-ended })
 	return hub
 }
 

@@ -69,17 +69,18 @@ func (r *Report) Text(s Style) string {
 		if f.Reason == underWay {
 			label = "waiting:"
 		}
-		block := s.paint(bold, f.subject()) + "\n" + labelled(label, s.cause(&f))
+		var block strings.Builder
+		block.WriteString(s.paint(bold, f.subject()) + "\n" + labelled(label, s.cause(&f)))
 		for i, line := range f.Evidence {
 			if label = ""; i == 0 {
 				label = "evidence:"
 			}
-			block += labelled(label, inert(line))
+			block.WriteString(labelled(label, inert(line)))
 		}
 		if f.Remedy != "" {
-			block += labelled("remedy:", inert(f.Remedy))
+			block.WriteString(labelled("remedy:", inert(f.Remedy)))
 		}
-		blocks = append(blocks, block)
+		blocks = append(blocks, block.String())
 	}
 	return strings.Join(blocks, "\n") + r.notes()
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
@@ -60,12 +61,13 @@ func (v *view) sample(all []*corev1.Pod) (result findings) {
 	slices.SortStableFunc(all, func(a, b *corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
 	seen := map[string]bool{}
 	for _, pod := range all {
-		state := fmt.Sprint(pod.Status.Phase, pod.Status.Reason, pod.Spec.NodeName == "", pod.DeletionTimestamp == nil, pod.Labels[appsv1.ControllerRevisionHashLabelKey])
+		var state strings.Builder
+		state.WriteString(fmt.Sprint(pod.Status.Phase, pod.Status.Reason, pod.Spec.NodeName == "", pod.DeletionTimestamp == nil, pod.Labels[appsv1.ControllerRevisionHashLabelKey]))
 		for _, s := range statuses(pod) {
-			state += fmt.Sprint(s.Ready, cmp.Or(s.State.Waiting, &corev1.ContainerStateWaiting{}).Reason)
+			state.WriteString(fmt.Sprint(s.Ready, cmp.Or(s.State.Waiting, &corev1.ContainerStateWaiting{}).Reason))
 		}
-		if !seen[state] && len(seen) < most {
-			seen[state] = true
+		if !seen[state.String()] && len(seen) < most {
+			seen[state.String()] = true
 			result = append(result, v.explain(pod)...)
 		}
 	}

@@ -110,7 +110,8 @@ func (l *life) step() bool {
 	case endpoint == l.resource && l.chance(0.1):
 		o = clone(l.manifest) // as `kubectl replace` sends it
 	}
-	edit, mends := "", mostMends-1
+	var edit string
+	mends := mostMends - 1
 	if l.chance(0.35) {
 		edit, mends = bodies.spoil(o, l.focus(endpoint.Name)), 0
 	} else {

@@ -34,7 +34,7 @@ func (b builtIn) serviceAccounts() admission.Interface {
 				return nil
 			}
 			spec.ServiceAccountName = cmp.Or(spec.ServiceAccountName, "default")
-			spec.DeprecatedServiceAccount = spec.ServiceAccountName //nolint:staticcheck // still served
+			spec.DeprecatedServiceAccount = spec.ServiceAccountName
 			account, err := b.accountOf(w.Object)
 			if err != nil {
 				return err
@@ -82,7 +82,7 @@ func mountToken(spec *corev1.PodSpec) {
 		}
 	}
 	if mounted && existing < 0 {
-		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Projected: tokenProjection()}})
+		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, Projected: tokenProjection()})
 	}
 }
 
@@ -92,8 +92,8 @@ func tokenProjection() *corev1.ProjectedVolumeSource {
 		Sources: []corev1.VolumeProjection{
 			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", ExpirationSeconds: new(int64(3607))}},
 			{ConfigMap: &corev1.ConfigMapProjection{
-				LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"},
-				Items:                []corev1.KeyToPath{{Key: "ca.crt", Path: "ca.crt"}},
+				Name:  "kube-root-ca.crt",
+				Items: []corev1.KeyToPath{{Key: "ca.crt", Path: "ca.crt"}},
 			}},
 			{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{
 				{Path: "namespace", FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.namespace"}},

@@ -57,7 +57,7 @@ func (b builtIn) checkGrowth(_ context.Context, w write[*claim]) error {
 		return nil
 	}
 	if w.Old.Status.Phase != corev1.ClaimBound {
-		return errors.New("Only bound persistent volume claims can be expanded") //nolint:staticcheck // upstream's wording
+		return errors.New("Only bound persistent volume claims can be expanded")
 	}
 	class := find[*storagev1.StorageClass](b.store, storageClassesResource, "", volume.GetPersistentVolumeClaimClass(w.Old))
 	if class == nil && volumes.IsAlias(volume.GetPersistentVolumeClaimClass(w.Old)) {

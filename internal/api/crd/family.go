@@ -86,14 +86,12 @@ func (v *version) declare() *kinds.Kind {
 	d := v.family.definition
 	names := &d.Status.AcceptedNames
 	k := &kinds.Kind{
-		Names: kinds.Names{
-			Version: schema.GroupVersion{Group: d.Spec.Group, Version: v.Name},
-			Kind:    names.Kind, ListKind: names.ListKind, Plural: d.Spec.Names.Plural, Singular: names.Singular,
-			Short: names.ShortNames, Categories: names.Categories,
-			Namespaced: d.Spec.Scope == extensionsv1.NamespaceScoped,
-		},
-		Traits:  kinds.Traits{NeedsResourceVersion: true, Deprecation: v.deprecation()},
-		Rules:   kinds.Rules{Prepare: v.prepare, Validate: v.validate},
+		Version: schema.GroupVersion{Group: d.Spec.Group, Version: v.Name},
+		Kind:    names.Kind, ListKind: names.ListKind, Plural: d.Spec.Names.Plural, Singular: names.Singular,
+		Short: names.ShortNames, Categories: names.Categories,
+		Namespaced:           d.Spec.Scope == extensionsv1.NamespaceScoped,
+		NeedsResourceVersion: true, Deprecation: v.deprecation(),
+		Prepare: v.prepare, Validate: v.validate,
 		New:     func() object.Object { return &unstructured.Unstructured{Object: map[string]any{}} },
 		Default: v.applyDefaults,
 		Scale:   v.scaler(),

@@ -59,6 +59,6 @@ func addObjectFields(s *spec.Schema, isObject bool) {
 	if embedded, _ := s.Extensions.GetBool("x-kubernetes-embedded-resource"); embedded || isObject {
 		s.SetProperty("apiVersion", *spec.StringProperty())
 		s.SetProperty("kind", *spec.StringProperty())
-		s.SetProperty("metadata", spec.Schema{SchemaProps: spec.SchemaProps{Ref: referenceTo(metav1.ObjectMeta{}.OpenAPIModelName())}})
+		s.SetProperty("metadata", spec.Schema{Ref: referenceTo(metav1.ObjectMeta{}.OpenAPIModelName())})
 	}
 }

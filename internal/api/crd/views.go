@@ -124,9 +124,10 @@ func cell(columnType string, value any) any {
 			return value
 		}
 	case float64:
-		if columnType == "integer" {
+		switch columnType {
+		case "integer":
 			return int64(value)
-		} else if columnType == "number" {
+		case "number":
 			return value
 		}
 	}

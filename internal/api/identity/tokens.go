@@ -114,7 +114,7 @@ func (id identity) reviewToken(ctx context.Context, _ *api.Request, body object.
 
 func reviewSelf(_ context.Context, req *api.Request, _ object.Object) (object.Object, error) {
 	return &authenticationv1.SelfSubjectReview{
-		ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Now()},
-		Status:     authenticationv1.SelfSubjectReviewStatus{UserInfo: auth.UserInfo(req.User)},
+		CreationTimestamp: metav1.Now(),
+		Status:            authenticationv1.SelfSubjectReviewStatus{UserInfo: auth.UserInfo(req.User)},
 	}, nil
 }

@@ -53,13 +53,13 @@ func newShaper(s *schema.Schema, root schema.TypeRef) shaper {
 		}
 		atom, _ := s.Resolve(ref)
 		if atom.List != nil {
-			for _, key := range atom.List.Keys {
+			for _, key := range atom.Keys {
 				keys[key] = true
 			}
 			visit(atom.List.ElementType)
 		}
 		if atom.Map != nil {
-			for _, field := range atom.Map.Fields {
+			for _, field := range atom.Fields {
 				visit(field.Type)
 			}
 			visit(atom.Map.ElementType)

@@ -66,7 +66,7 @@ func podTrackers(t *testing.T) (*Tracker, *managedfields.FieldManager, *corev1.P
 	if err := corev1.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
 	}
-	empty := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}}
+	empty := &corev1.Pod{APIVersion: "v1", Kind: "Pod"}
 	tracker, err := New(Config{Empty: empty, Types: BuiltInTypes(), Scheme: scheme})
 	if err != nil {
 		t.Fatal(err)

@@ -38,15 +38,13 @@ func familyOf(addr netip.Addr) corev1.IPFamily {
 
 func newIPAddress(name string, holder *corev1.Service) object.Object {
 	return &networkingv1.IPAddress{
-		TypeMeta: metav1.TypeMeta{APIVersion: networkingv1.SchemeGroupVersion.String(), Kind: "IPAddress"},
-		ObjectMeta: metav1.ObjectMeta{
-			Name:              name,
-			UID:               uuid.NewUUID(),
-			CreationTimestamp: metav1.Now().Rfc3339Copy(),
-			Labels: map[string]string{
-				networkingv1.LabelIPAddressFamily: string(familyOf(netip.MustParseAddr(name))),
-				networkingv1.LabelManagedBy:       managedBy,
-			},
+		APIVersion: networkingv1.SchemeGroupVersion.String(), Kind: "IPAddress",
+		Name:              name,
+		UID:               uuid.NewUUID(),
+		CreationTimestamp: metav1.Now().Rfc3339Copy(),
+		Labels: map[string]string{
+			networkingv1.LabelIPAddressFamily: string(familyOf(netip.MustParseAddr(name))),
+			networkingv1.LabelManagedBy:       managedBy,
 		},
 		Spec: networkingv1.IPAddressSpec{
 			ParentRef: &networkingv1.ParentReference{Resource: "services", Namespace: holder.Namespace, Name: holder.Name},

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/version"
 
-	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/client/aggregated"
 )
 
@@ -28,7 +27,7 @@ func (remotes Remotes) stored() (resources []aggregated.Resource) {
 			}
 			seen.Insert(resource.GroupResource())
 			resources = append(resources, aggregated.Resource{
-				Served:    client.Served{Resource: resource, Kind: r.ResponseKind.Kind, Namespaced: r.Scope == discoveryv2.ScopeNamespace},
+				Resource: resource, Kind: r.ResponseKind.Kind, Namespaced: r.Scope == discoveryv2.ScopeNamespace,
 				Available: remotes[v].Available,
 			})
 		}

@@ -140,7 +140,7 @@ func (a *Aggregator) syncLocal(ctx context.Context, version schema.GroupVersion,
 	switch {
 	case have == nil && wanted:
 		_, err := apiServices(a.Client).Create(ctx, &registrationv1.APIService{
-			ObjectMeta: metav1.ObjectMeta{Name: keyOf(version).Name, Labels: map[string]string{managedLabel: managed}},
+			Name: keyOf(version).Name, Labels: map[string]string{managedLabel: managed},
 			Spec: registrationv1.APIServiceSpec{
 				Group: version.Group, Version: version.Version, GroupPriorityMinimum: priority.Group, VersionPriority: priority.Version,
 			},

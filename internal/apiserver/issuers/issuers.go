@@ -143,7 +143,7 @@ func (i *Issuers) Follow(ctx context.Context, log *slog.Logger) error {
 		case <-ctx.Done():
 			return nil
 		case <-watcher.Events:
-		case <-watcher.Errors: // events were lost
+		case _ = <-watcher.Errors: // events were lost
 		}
 	}
 }

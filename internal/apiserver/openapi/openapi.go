@@ -124,7 +124,7 @@ func newPlan(groups []Group, prefix string) (*plan, error) {
 }
 
 func info(version string) *spec.Info {
-	return &spec.Info{InfoProps: spec.InfoProps{Title: "Kubernetes", Version: version}}
+	return &spec.Info{Title: "Kubernetes", Version: version}
 }
 
 const bearer, bearerHeader, bearerText = "BearerToken", "authorization", "Bearer Token authentication"

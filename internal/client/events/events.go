@@ -219,7 +219,7 @@ func (r *Recorder) event(s *series) *corev1.Event {
 		namespace = metav1.NamespaceDefault
 	}
 	return &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: namespace},
+		Namespace:      namespace,
 		InvolvedObject: s.about,
 		Type:           s.eventType, Reason: s.reason, Message: s.message,
 		Source: r.source, ReportingController: r.source.Component, ReportingInstance: r.source.Host,

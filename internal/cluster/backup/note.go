@@ -31,7 +31,7 @@ func Note(ctx context.Context, c client.Client, file string, failure error, log 
 		}
 		return true
 	}
-	note := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "proa-backup"}}
+	note := &corev1.ConfigMap{Namespace: metav1.NamespaceSystem, Name: "proa-backup"}
 	_, err := client.ConfigMaps(c).Modify(ctx, object.KeyOf(note), edit)
 	if apierrors.IsNotFound(err) && edit(note) {
 		_, err = client.ConfigMaps(c).Create(ctx, note)

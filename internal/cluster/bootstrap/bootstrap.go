@@ -94,14 +94,14 @@ func Keep(ctx context.Context, c Config) error {
 func (c *Config) foundations() []fixture {
 	var fixtures []fixture
 	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
-		fixtures = append(fixtures, keep(client.Namespaces(c.Client), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil))
+		fixtures = append(fixtures, keep(client.Namespaces(c.Client), &corev1.Namespace{Name: name}, nil))
 	}
 	priority := func(name string, value int32, where string) fixture {
 		return keep(client.PriorityClasses(c.Client), &schedulingv1.PriorityClass{
-			ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value, Description: "Used for system critical pods that must " + where,
+			Name: name, Value: value, Description: "Used for system critical pods that must " + where,
 		}, nil)
 	}
-	ranges := &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: apiName}}
+	ranges := &networkingv1.ServiceCIDR{Name: apiName}
 	for _, r := range c.ServiceRanges {
 		ranges.Spec.CIDRs = append(ranges.Spec.CIDRs, r.String())
 	}
@@ -136,7 +136,7 @@ func (c *Config) dependents() []fixture {
 		},
 	}
 	authentication := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "extension-apiserver-authentication"},
+		Namespace: metav1.NamespaceSystem, Name: "extension-apiserver-authentication",
 		Data: map[string]string{
 			"client-ca-file":                     string(c.ClientCA),
 			"requestheader-client-ca-file":       string(c.FrontProxyCA),
@@ -155,9 +155,9 @@ func (c *Config) dependents() []fixture {
 		return fixtures
 	}
 
-	type endpoints = corev1.Endpoints //nolint:staticcheck // deprecated, but clients still read it
+	type endpoints = corev1.Endpoints
 	legacy := &endpoints{ObjectMeta: named(map[string]string{discoveryv1.LabelSkipMirror: "true"})}
-	legacy.Subsets = append(legacy.Subsets, corev1.EndpointSubset{ //nolint:staticcheck // likewise
+	legacy.Subsets = append(legacy.Subsets, corev1.EndpointSubset{
 		Ports: []corev1.EndpointPort{{Name: "https", Port: port, Protocol: corev1.ProtocolTCP}},
 	})
 	slice := &discoveryv1.EndpointSlice{

@@ -41,8 +41,8 @@ const (
 	registrationTime = time.Minute
 	maxMessage       = 64 << 10
 
-	memberType     corev1.SecretType = "proa.io/node"
-	fingerprintKey                   = "fingerprint"
+	memberType     = corev1.SecretType("proa.io/node")
+	fingerprintKey = "fingerprint"
 )
 
 // application asks for a node's certificate.
@@ -194,8 +194,8 @@ func (g *Gate) claim(ctx context.Context, node, key string, earlier *corev1.Secr
 		}
 	}
 	_, err = secrets.Create(ctx, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: record.Namespace, Name: record.Name},
-		Type:       memberType, Data: map[string][]byte{fingerprintKey: []byte(key)},
+		Namespace: record.Namespace, Name: record.Name,
+		Type: memberType, Data: map[string][]byte{fingerprintKey: []byte(key)},
 	})
 	if apierrors.IsAlreadyExists(err) {
 		return busy

@@ -103,7 +103,7 @@ func (s *server) join(node, token, dir string) (*join.Member, error) {
 // node joins a machine, which registers.
 func (s *server) node(name, dir string) *join.Member {
 	m := must(s.join(name, s.token(), dir))
-	must(client.Nodes(m.Client).Create(s.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
+	must(client.Nodes(m.Client).Create(s.t.Context(), &corev1.Node{Name: name}))
 	return m
 }
 
@@ -116,7 +116,7 @@ func (s *server) pod(name, node string) *corev1.Pod {
 	return must(client.Pods(s.Admin()).Create(s.t.Context(), &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		NodeName:   node,
 		Containers: []corev1.Container{{Name: "main", Image: "none", Env: []corev1.EnvVar{{Name: "PASSWORD", Value: "hunter2"}}}},
-		Volumes:    []corev1.Volume{{Name: "secret", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: name}}}},
+		Volumes:    []corev1.Volume{{Name: "secret", Secret: &corev1.SecretVolumeSource{SecretName: name}}},
 	}}))
 }
 
@@ -271,7 +271,7 @@ func TestServerReachesANodeThroughItsTunnelUntilItIsExpelled(t *testing.T) {
 		_ = m.Serve(ctx, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprint(w, "a serves ", r.URL.Path) }))
 	})
 	ask := func() string {
-		response := must(must(rest.HTTPClientFor(s.admin)).Get(s.admin.Host + "/api/v1/nodes/a/proxy/pods"))
+		response := must(must(rest.HTTPClientFor(s.admin)).Get(s.admin.Host + "/api/v1/nodes/a/proxy/pods")) //nolint:bodyclose // must hides that it is
 		defer func() { _ = response.Body.Close() }()
 		return string(must(io.ReadAll(response.Body)))
 	}

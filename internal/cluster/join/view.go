@@ -106,8 +106,8 @@ func serveView(w http.ResponseWriter, r *http.Request, api client.Client) {
 	}
 	// Any kind can carry the mark.
 	out.send(watch.Bookmark, &corev1.Namespace{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
-		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"}},
+		APIVersion: "v1", Kind: "Namespace",
+		Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"},
 	})
 	<-ctx.Done()
 }

@@ -29,7 +29,7 @@ func RunTrustBundle(ctx context.Context, env controller.Env, rootCA []byte) erro
 	loop := controller.NewLoop("ClusterTrustBundle", env.Log, func(ctx context.Context, _ struct{}) (controller.Next, error) {
 		all, err := bundles.List(ctx, ours)
 		if err == nil && !slices.ContainsFunc(all, func(b *bundle) bool { return b.Name == name }) {
-			_, err = bundles.Create(ctx, &bundle{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec})
+			_, err = bundles.Create(ctx, &bundle{Name: name, Spec: spec})
 		}
 		if err != nil {
 			return controller.Next{}, err

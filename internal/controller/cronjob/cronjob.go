@@ -89,11 +89,10 @@ func (s *starter) apply(ctx context.Context, cronJob *batchv1.CronJob, p plan) e
 
 func (s *starter) start(ctx context.Context, cronJob *batchv1.CronJob, at time.Time) error {
 	template := &cronJob.Spec.JobTemplate
-	job := &batchv1.Job{Spec: *template.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
+	job := &batchv1.Job{Spec: *template.Spec.DeepCopy(),
 		Namespace: cronJob.Namespace, Name: fmt.Sprintf("%s-%d", cronJob.Name, at.Unix()/60),
 		Labels: maps.Clone(template.Labels), Annotations: maps.Clone(template.Annotations),
-		OwnerReferences: []metav1.OwnerReference{controller.Reference(cronJob)},
-	}}
+		OwnerReferences: []metav1.OwnerReference{controller.Reference(cronJob)}}
 	metav1.SetMetaDataAnnotation(&job.ObjectMeta, batchv1.CronJobScheduledTimestampAnnotation, at.Format(time.RFC3339))
 	job, err := s.jobs.Create(ctx, job)
 	switch {

@@ -141,8 +141,8 @@ func (r *rollout) ensureCurrent() {
 	selector.MatchLabels = labels.Merge(selector.MatchLabels, labels.Set{hashLabel: hash})
 	r.created = true
 	r.current = &set{restamp: true, ReplicaSet: &appsv1.ReplicaSet{
-		ObjectMeta: metav1.ObjectMeta{Namespace: r.d.Namespace, Name: workload.HashedName(r.d.Name, hash),
-			Labels: maps.Clone(template.Labels), OwnerReferences: []metav1.OwnerReference{controller.Reference(r.d)}},
+		Namespace: r.d.Namespace, Name: workload.HashedName(r.d.Name, hash),
+		Labels: maps.Clone(template.Labels), OwnerReferences: []metav1.OwnerReference{controller.Reference(r.d)},
 		Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(0)), Selector: selector, Template: *template},
 	}}
 }

@@ -81,7 +81,7 @@ func syncLegacy(ctx context.Context, c client.Client, key legacyKey) (controller
 		}
 	}
 	if existing == nil {
-		created := &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
+		created := &corev1.Endpoints{Namespace: key.Namespace, Name: key.Name}
 		fill(created)
 		_, err = objects.Create(ctx, created)
 	} else if !maps.Equal(existing.Labels, labels) || truncated != metav1.HasAnnotation(existing.ObjectMeta, corev1.EndpointsOverCapacity) ||

@@ -79,7 +79,7 @@ func attemptOf(job *batchv1.Job, pod *corev1.Pod) attempt {
 func (a attempt) number() int { return a.failures + a.ignored }
 
 func decide(job *batchv1.Job, owned []*corev1.Pod, retryAt, now time.Time) plan {
-	t := &tally{job: job, now: now, plan: plan{status: *job.Status.DeepCopy()}, lastFailure: map[int]*corev1.Pod{}}
+	t := &tally{job: job, now: now, status: *job.Status.DeepCopy(), lastFailure: map[int]*corev1.Pod{}}
 	t.sortOut(owned)
 	t.addUp()
 	t.followSuspension()

@@ -110,10 +110,10 @@ func (c *cluster) settle() { c.pass(5 * time.Second) }
 func (c *cluster) addNode(name string) {
 	room := corev1.ResourceList{"cpu": resource.MustParse("1000"), "memory": resource.MustParse("1Ti"), "pods": resource.MustParse("20000"),
 		"ephemeral-storage": resource.MustParse("1Ti")}
-	c.must(client.Nodes(c.Client).Create(c.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
+	c.must(client.Nodes(c.Client).Create(c.ctx, &corev1.Node{Name: name, Labels: map[string]string{corev1.LabelHostname: name},
 		Status: corev1.NodeStatus{Capacity: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}))
 	leases, key := client.Leases(c.As("system:node:"+name)), object.Key{Namespace: corev1.NamespaceNodeLease, Name: name}
-	c.must(leases.Create(c.ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: name}}))
+	c.must(leases.Create(c.ctx, &coordinationv1.Lease{Namespace: key.Namespace, Name: name}))
 	c.run(func() (err error) {
 		for tick := time.Tick(10 * time.Second); err == nil; {
 			select {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/controller/event"
@@ -51,7 +50,7 @@ func TestGarbageHasNoOwnerLeft(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		first, second := c.create("configmaps/first", "{}"), c.create("configmaps/second", "{}")
 		c.create("secrets/shared", "%s", ownedBy(first, second))
-		c.create("secrets/stillborn", "%s", ownedBy(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "first", UID: "another"}}))
+		c.create("secrets/stillborn", "%s", ownedBy(&corev1.ConfigMap{Name: "first", UID: "another"}))
 		c.create("secrets/foreign", "metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Unknown, name: x, uid: x}]}")
 		c.delete("configmaps/first", foreground)
 		c.settle()

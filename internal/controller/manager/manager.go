@@ -113,7 +113,9 @@ func (c *Config) workloads() []entry {
 		{"service-cidrs-controller", "", servicecidr.Run},
 		{"resource-claim-controller", "resource_claim", resourceclaim.Run},
 		{"device-taint-eviction-controller", "device-taint-eviction-controller", eviction.RunDeviceTaints},
-		{"persistent-volume-binder", "", func(ctx context.Context, _ controller.Env) error { return volume.Run(ctx, c.ClientFor, c.Log, c.Volumes) }},
+		{"persistent-volume-binder", "", func(ctx context.Context, _ controller.Env) error {
+			return volume.Run(ctx, c.ClientFor, c.Log, c.Volumes)
+		}},
 		{"podcertificaterequestcleaner", "", certificate.RunPodRequestCleaner},
 		{"kube-apiserver-serving-clustertrustbundle-publisher", "", with(certificate.RunTrustBundle, c.RootCA)},
 	}

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/object"
@@ -88,7 +87,7 @@ func TestRefusedPodsAreReportedAndRetried(t *testing.T) {
 }
 
 func (c *cluster) evict(pod *corev1.Pod) error {
-	_, err := c.Client.Create(c.ctx, client.Pods(c.Client).Target(object.KeyOf(pod), "eviction"), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}})
+	_, err := c.Client.Create(c.ctx, client.Pods(c.Client).Target(object.KeyOf(pod), "eviction"), &policyv1.Eviction{Name: pod.Name})
 	return err
 }
 

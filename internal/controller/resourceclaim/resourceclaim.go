@@ -151,11 +151,10 @@ func (k *keeper) claimFor(ctx context.Context, pod *corev1.Pod, entry *corev1.Po
 	if err != nil {
 		return nil, fmt.Errorf("resource claim template %q: %w", *entry.ResourceClaimTemplateName, err)
 	}
-	c := &claim{Spec: *template.Spec.Spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
+	c := &claim{Spec: *template.Spec.Spec.DeepCopy(),
 		Namespace: pod.Namespace, GenerateName: pod.Name[:min(len(pod.Name), 180)] + "-" + entry.Name + "-",
 		Labels: maps.Clone(template.Spec.Labels), Annotations: maps.Clone(template.Spec.Annotations),
-		OwnerReferences: []metav1.OwnerReference{controller.Reference(pod)},
-	}}
+		OwnerReferences: []metav1.OwnerReference{controller.Reference(pod)}}
 	metav1.SetMetaDataAnnotation(&c.ObjectMeta, resourcev1.PodResourceClaimAnnotation, entry.Name)
 	return k.claims.Create(ctx, c)
 }

@@ -313,8 +313,8 @@ func (k *attachKeeper) request(ctx context.Context, s *stake, all []*stake) (aga
 		return again, err
 	}
 	a := &attachment{
-		ObjectMeta: metav1.ObjectMeta{Name: s.source.AttachmentName(s.node), Annotations: map[string]string{idAnnotation: string(s.volume)}},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: s.source.Attacher(), NodeName: s.node},
+		Name: s.source.AttachmentName(s.node), Annotations: map[string]string{idAnnotation: string(s.volume)},
+		Spec: storagev1.VolumeAttachmentSpec{Attacher: s.source.Attacher(), NodeName: s.node},
 	}
 	if s.source.Inline && s.source.Spec.CSI != nil {
 		a.Spec.Source.InlineVolumeSpec = s.source.Spec.DeepCopy()

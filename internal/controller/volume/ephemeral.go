@@ -55,9 +55,8 @@ func (e ephemerals) ensure(ctx context.Context, pod *corev1.Pod, key object.Key,
 		return ephemeral.VolumeIsForPod(pod, c)
 	}
 	template = template.DeepCopy()
-	_, err := claims.Create(ctx, &claim{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
+	_, err := claims.Create(ctx, &claim{Spec: template.Spec,
 		Namespace: key.Namespace, Name: key.Name, Labels: template.Labels, Annotations: template.Annotations,
-		OwnerReferences: []metav1.OwnerReference{controller.Reference(pod)},
-	}})
+		OwnerReferences: []metav1.OwnerReference{controller.Reference(pod)}})
 	return err
 }

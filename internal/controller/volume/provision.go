@@ -51,7 +51,7 @@ func CreateBuiltInClass(ctx context.Context, c client.Client) error {
 	other, err := defaultClass(ctx, c)
 	if err == nil {
 		_, err = client.StorageClasses(c).Create(ctx, &storagev1.StorageClass{
-			ObjectMeta:  metav1.ObjectMeta{Name: volumes.BuiltInClass, Annotations: map[string]string{defaultClassAnnotation: fmt.Sprint(other == nil)}},
+			Name: volumes.BuiltInClass, Annotations: map[string]string{defaultClassAnnotation: fmt.Sprint(other == nil)},
 			Provisioner: volumes.BuiltInProvisioner, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
 		})
 	}
@@ -153,10 +153,8 @@ func (b *binder) provisionFolder(ctx context.Context, c *claim, class *storagev1
 		return err
 	}
 	pv, err := b.volumes.Create(ctx, &persistentVolume{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Finalizers: []string{helpers.PVDeletionInTreeProtectionFinalizer},
-			Annotations: map[string]string{helpers.AnnDynamicallyProvisioned: volumes.BuiltInProvisioner, helpers.AnnSelectedNode: node.Name},
-		},
+		Name: name, Finalizers: []string{helpers.PVDeletionInTreeProtectionFinalizer},
+		Annotations: map[string]string{helpers.AnnDynamicallyProvisioned: volumes.BuiltInProvisioner, helpers.AnnSelectedNode: node.Name},
 		Spec: corev1.PersistentVolumeSpec{
 			PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: path}},
 			Capacity:               volumes.Sized(volumes.Size(c.Spec.Resources.Requests)), AccessModes: slices.Clone(c.Spec.AccessModes),

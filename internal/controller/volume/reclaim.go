@@ -169,14 +169,12 @@ func (b *binder) recycle(ctx context.Context, pv *persistentVolume) error {
 func recycler(pv *persistentVolume) *corev1.Pod {
 	pv = object.Copy(pv)
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: metav1.NamespaceDefault, Name: "recycler-for-" + pv.Name, OwnerReferences: []metav1.OwnerReference{controller.Reference(pv)},
-			Labels:      map[string]string{recyclerLabel: "true"},
-			Annotations: map[string]string{recyclesAnnotation: pv.Name, recyclesForAnnotation: string(pv.Spec.ClaimRef.UID)},
-		},
+		Namespace: metav1.NamespaceDefault, Name: "recycler-for-" + pv.Name, OwnerReferences: []metav1.OwnerReference{controller.Reference(pv)},
+		Labels:      map[string]string{recyclerLabel: "true"},
+		Annotations: map[string]string{recyclesAnnotation: pv.Name, recyclesForAnnotation: string(pv.Spec.ClaimRef.UID)},
 		Spec: corev1.PodSpec{
 			RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: new(false),
-			Volumes: []corev1.Volume{{Name: "vol", VolumeSource: corev1.VolumeSource{HostPath: pv.Spec.HostPath, NFS: pv.Spec.NFS}}},
+			Volumes: []corev1.Volume{{Name: "vol", HostPath: pv.Spec.HostPath, NFS: pv.Spec.NFS}},
 			Containers: []corev1.Container{{
 				Name: "pv-recycler", Image: "busybox:1.37", Command: []string{"find", "/scrub", "-xdev", "-mindepth", "1", "-delete"},
 				VolumeMounts: []corev1.VolumeMount{{Name: "vol", MountPath: "/scrub"}},

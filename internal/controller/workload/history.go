@@ -107,10 +107,10 @@ func (v Versioned) newRevision(number int64, collisions *int32) (*appsv1.Control
 	patch, err := json.Marshal(map[string]any{"spec": map[string]any{"template": template}})
 	hash := Hash(v.Template, collisions)
 	return &appsv1.ControllerRevision{
-		ObjectMeta: metav1.ObjectMeta{Namespace: v.Owner.GetNamespace(), Name: HashedName(v.Owner.GetName(), hash),
-			Labels: labels.Merge(v.Template.Labels, labels.Set{v.HashLabel: hash}), Annotations: maps.Clone(v.Owner.GetAnnotations()),
-			OwnerReferences: []metav1.OwnerReference{controller.Reference(v.Owner)}},
-		Data: runtime.RawExtension{Raw: patch}, Revision: number,
+		Namespace: v.Owner.GetNamespace(), Name: HashedName(v.Owner.GetName(), hash),
+		Labels: labels.Merge(v.Template.Labels, labels.Set{v.HashLabel: hash}), Annotations: maps.Clone(v.Owner.GetAnnotations()),
+		OwnerReferences: []metav1.OwnerReference{controller.Reference(v.Owner)},
+		Data:            runtime.RawExtension{Raw: patch}, Revision: number,
 	}, err
 }
 

@@ -29,14 +29,13 @@ const Burst = 2048
 
 // NewPod returns a pod of the template that owner controls. Its labels are never nil.
 func NewPod(owner object.Object, template *corev1.PodTemplateSpec) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+	pod := &corev1.Pod{
 		Namespace:       owner.GetNamespace(),
 		GenerateName:    owner.GetName() + "-",
 		Labels:          make(map[string]string, len(template.Labels)),
 		Annotations:     maps.Clone(template.Annotations),
 		Finalizers:      slices.Clone(template.Finalizers),
-		OwnerReferences: []metav1.OwnerReference{controller.Reference(owner)},
-	}}
+		OwnerReferences: []metav1.OwnerReference{controller.Reference(owner)}}
 	maps.Copy(pod.Labels, template.Labels)
 	template.Spec.DeepCopyInto(&pod.Spec)
 	return pod

@@ -21,7 +21,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/client"
@@ -62,8 +61,8 @@ func Run(ctx context.Context, config Config) error {
 	c := &ingresses{Config: config, proxy: newProxy(config)}
 	defer c.close()
 	_, err := client.IngressClasses(c.Client).Create(ctx, &networkingv1.IngressClass{
-		ObjectMeta: metav1.ObjectMeta{Name: Class, Annotations: map[string]string{networkingv1.AnnotationIsDefaultIngressClass: "true"}},
-		Spec:       networkingv1.IngressClassSpec{Controller: Controller},
+		Name: Class, Annotations: map[string]string{networkingv1.AnnotationIsDefaultIngressClass: "true"},
+		Spec: networkingv1.IngressClassSpec{Controller: Controller},
 	})
 	if err != nil && !apierrors.IsAlreadyExists(err) && ctx.Err() == nil {
 		c.Log.Warn("cannot make the built-in IngressClass", "error", err)

@@ -187,7 +187,7 @@ func TestUpgradedConnectionsPassBothWays(t *testing.T) {
 	r.ingress(`{defaultBackend: ` + to("web") + `}`)
 	request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://a.test/", nil))
 	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
-	response := must((&http.Transport{DialContext: r.dial}).RoundTrip(request))
+	response := must((&http.Transport{DialContext: r.dial}).RoundTrip(request)) //nolint:bodyclose // must hides that it is
 	defer func() { _ = response.Body.Close() }()
 	must(fmt.Fprintln(response.Body.(io.Writer), "echo"))
 	if got := must(bufio.NewReader(response.Body).ReadString('\n')); got != "echo\n" {

@@ -97,9 +97,9 @@ func (p Place) claims(service *corev1.Service, port *corev1.ServicePort, cluster
 	here := Route{Endpoints: targets(catalog.Usable(catalog.Where(endpoints, p.holds)), port), Masquerade: Never, Silent: len(anywhere) > 0}
 
 	internal := Claim{
-		Frontend: Frontend{clusterIP, nft.ProtocolNumber(port.Protocol), uint16(port.Port)},
-		Route:    Route{Endpoints: anywhere, Masquerade: UnlessPods},
-		Rank:     Allocated, Since: service.CreationTimestamp.Time,
+		Frontend:  Frontend{clusterIP, nft.ProtocolNumber(port.Protocol), uint16(port.Port)},
+		Endpoints: anywhere, Masquerade: UnlessPods,
+		Rank: Allocated, Since: service.CreationTimestamp.Time,
 	}
 	if spec.SessionAffinity == corev1.ServiceAffinityClientIP {
 		seconds := corev1.DefaultClientIPServiceAffinitySeconds

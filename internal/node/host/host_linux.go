@@ -166,12 +166,12 @@ func Measure(root string) Usage {
 		}
 		stat := info.Sys().(*syscall.Stat_t)
 		if path == root {
-			device = uint64(stat.Dev)
+			device = stat.Dev
 		}
 		switch {
-		case uint64(stat.Dev) != device && entry.IsDir():
+		case stat.Dev != device && entry.IsDir():
 			return fs.SkipDir
-		case uint64(stat.Dev) != device || linked[stat.Ino]:
+		case stat.Dev != device || linked[stat.Ino]:
 			return nil
 		case stat.Nlink > 1 && !entry.IsDir():
 			linked[stat.Ino] = true

@@ -101,9 +101,10 @@ func (w *worker) status(old *corev1.PodStatus) corev1.PodStatus {
 	s.InitContainerStatuses, s.ContainerStatuses, s.EphemeralContainerStatuses = nil, nil, nil
 	for c := range w.all() {
 		list := &s.InitContainerStatuses
-		if c.role == ordinary {
+		switch c.role {
+		case ordinary:
 			list = &s.ContainerStatuses
-		} else if c.role == ephemeral {
+		case ephemeral:
 			list = &s.EphemeralContainerStatuses
 		}
 		*list = append(*list, w.containerStatus(c))

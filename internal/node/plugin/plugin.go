@@ -97,7 +97,7 @@ func (r *Registry) Run(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-watcher.Errors: // events were lost
+		case _ = <-watcher.Errors: // events were lost
 			find(r.Dir)
 		case event := <-watcher.Events:
 			if end := known[event.Name]; end != nil && event.Has(fsnotify.Create|fsnotify.Remove|fsnotify.Rename) {

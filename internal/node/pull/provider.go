@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	providerapi "k8s.io/kubelet/pkg/apis/credentialprovider/v1"
 )
 
@@ -79,7 +78,7 @@ func (c *providerCache) ask(ctx context.Context, index int, provider Provider, r
 		}
 	}
 	request, err := json.Marshal(providerapi.CredentialProviderRequest{
-		TypeMeta: metav1.TypeMeta{APIVersion: providerapi.SchemeGroupVersion.String(), Kind: "CredentialProviderRequest"}, Image: repository,
+		APIVersion: providerapi.SchemeGroupVersion.String(), Kind: "CredentialProviderRequest", Image: repository,
 	})
 	if err != nil {
 		return nil, err

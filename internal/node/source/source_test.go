@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/clustertest"
@@ -40,7 +39,7 @@ func TestOnlyWhatPodsUseIsWatchedAndOnlyWhileTheyDo(t *testing.T) {
 			}
 		}
 		for _, name := range []string{"unused", "used"} {
-			if _, err := client.Secrets(api).Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}); err != nil {
+			if _, err := client.Secrets(api).Create(t.Context(), &corev1.Secret{Namespace: "default", Name: name}); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -129,7 +129,7 @@ func (f *Folder) Watch(ctx context.Context, changed func([]*corev1.Pod)) error {
 			return nil
 		case <-watcher.Events:
 			due = time.After(settle)
-		case <-watcher.Errors: // events were lost
+		case _ = <-watcher.Errors: // events were lost
 			due = time.After(settle)
 		case <-due:
 			// The folder itself may have been removed or replaced.

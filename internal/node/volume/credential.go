@@ -113,10 +113,8 @@ func (c *credential) requestCertificate(ctx context.Context, api client.Client, 
 	}
 	spec = spec.DeepCopy()
 	request, err := client.PodCertificateRequests(api).Create(ctx, &certificatesv1.PodCertificateRequest{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: pod.Namespace, GenerateName: "req-",
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}},
-		},
+		Namespace: pod.Namespace, GenerateName: "req-",
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}},
 		Spec: certificatesv1.PodCertificateRequestSpec{
 			SignerName: spec.SignerName, PodName: pod.Name, PodUID: pod.UID,
 			ServiceAccountName: account.Name, ServiceAccountUID: account.UID,

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"time"
@@ -39,7 +40,7 @@ func (p projections) Open(spec Spec) Volume {
 	case spec.Secret != nil:
 		s := spec.Secret
 		mode = s.DefaultMode
-		only.Secret = &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: s.SecretName}, Items: s.Items, Optional: s.Optional}
+		only.Secret = &corev1.SecretProjection{Name: s.SecretName, Items: s.Items, Optional: s.Optional}
 	case spec.DownwardAPI != nil:
 		mode = spec.DownwardAPI.DefaultMode
 		only.DownwardAPI = &corev1.DownwardAPIProjection{Items: spec.DownwardAPI.Items}
@@ -115,9 +116,7 @@ func (v *projected) project(ctx context.Context, pod *corev1.Pod, i int, files p
 		for key, text := range found.Data {
 			data[key] = []byte(text)
 		}
-		for key, binary := range found.BinaryData {
-			data[key] = binary
-		}
+		maps.Copy(data, found.BinaryData)
 		return v.projectKeys(files, data, s.ConfigMap.Items, optional, "configmap references non-existent config key")
 	case s.Secret != nil:
 		optional := ptr.Deref(s.Secret.Optional, false)

@@ -193,7 +193,8 @@ func (g Group) AllowDevices(rules []specs.LinuxDeviceCgroup) error {
 		return nil
 	}
 	// Any node can be made; null, zero, full, random, urandom, tty, ptmx and terminals can be used.
-	allowed := "c *:* m\nb *:* m\nc 1:3 rwm\nc 1:5 rwm\nc 1:7 rwm\nc 1:8 rwm\nc 1:9 rwm\nc 5:0 rwm\nc 5:2 rwm\nc 136:* rwm"
+	var allowed strings.Builder
+	allowed.WriteString("c *:* m\nb *:* m\nc 1:3 rwm\nc 1:5 rwm\nc 1:7 rwm\nc 1:8 rwm\nc 1:9 rwm\nc 5:0 rwm\nc 5:2 rwm\nc 136:* rwm")
 	number := func(n *int64) string {
 		if n == nil || *n < 0 {
 			return "*"
@@ -202,11 +203,11 @@ func (g Group) AllowDevices(rules []specs.LinuxDeviceCgroup) error {
 	}
 	for _, r := range rules[1:] {
 		if r.Allow {
-			allowed += fmt.Sprintf("\n%s %s:%s %s", r.Type, number(r.Major), number(r.Minor), r.Access)
+			allowed.WriteString(fmt.Sprintf("\n%s %s:%s %s", r.Type, number(r.Major), number(r.Minor), r.Access))
 		}
 	}
 	if err := cgroups.WriteFile(g.dir("devices"), "devices.deny", "a"); err != nil {
 		return err
 	}
-	return cgroups.WriteFileByLine(g.dir("devices"), "devices.allow", allowed)
+	return cgroups.WriteFileByLine(g.dir("devices"), "devices.allow", allowed.String())
 }

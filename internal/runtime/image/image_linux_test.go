@@ -81,7 +81,7 @@ func TestAnIndexGivesThisPlatformsImageInAnyCompressionAndLayersAreShared(t *tes
 	}
 	base := compressed(compression.GZip, "base")
 	on := func(architecture string, top v1.Layer) mutate.IndexAddendum {
-		return mutate.IndexAddendum{Add: imagetest.Image(v1.Config{}, base, top), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: architecture}}}
+		return mutate.IndexAddendum{Add: imagetest.Image(v1.Config{}, base, top), Platform: &v1.Platform{OS: "linux", Architecture: architecture}}
 	}
 	index := mutate.AppendManifests(empty.Index, on("mips", compressed(compression.GZip, "top")), on(runtime.GOARCH, compressed(compression.ZStd, "top")))
 	must(0, remote.WriteIndex(must(name.ParseReference(host+"/many:1")), index))
@@ -118,7 +118,7 @@ func TestALayerCannotWriteOutsideItsRoot(t *testing.T) {
 	for what, entries := range map[string][]imagetest.Entry{
 		"dots":      {imagetest.File(climb+precious, "spoilt")},
 		"link":      {imagetest.Symlink("door", outside), imagetest.File("door/precious", "spoilt")},
-		"hard link": {{Header: tar.Header{Name: "twin", Typeflag: tar.TypeLink, Linkname: climb + precious, Mode: 0o777}}},
+		"hard link": {{Name: "twin", Typeflag: tar.TypeLink, Linkname: climb + precious, Mode: 0o777}},
 		"whiteout":  {imagetest.Symlink("door", climb+outside), imagetest.File("door/.wh.precious", "")},
 	} {
 		archive := imagetest.Save("odd:1", imagetest.Image(v1.Config{}, imagetest.Layer(entries...)))

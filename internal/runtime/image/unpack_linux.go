@@ -52,7 +52,7 @@ type scratch struct {
 }
 
 func (s *Store) newScratch() (*scratch, error) {
-	sc := &scratch{layer: layer{Dir: strings.ToLower(rand.Text()[:12])}}
+	sc := &scratch{Dir: strings.ToLower(rand.Text()[:12])}
 	return sc, s.locked(func(*index) (err error) {
 		dir := filepath.Join(s.LayersDir(), sc.Dir)
 		if err := errors.Join(os.Mkdir(dir, 0o755), os.Chmod(dir, 0o755)); err != nil {

@@ -33,12 +33,12 @@ func File(path, body string) Entry {
 
 // Dir is a folder.
 func Dir(path string, mode int64) Entry {
-	return Entry{Header: tar.Header{Name: path + "/", Typeflag: tar.TypeDir, Mode: mode}}
+	return Entry{Name: path + "/", Typeflag: tar.TypeDir, Mode: mode}
 }
 
 // Symlink is a symbolic link.
 func Symlink(path, target string) Entry {
-	return Entry{Header: tar.Header{Name: path, Typeflag: tar.TypeSymlink, Linkname: target}}
+	return Entry{Name: path, Typeflag: tar.TypeSymlink, Linkname: target}
 }
 
 func must[T any](value T, err error) T {

@@ -233,9 +233,9 @@ func (t *task) copy(stream string, file *os.File) {
 			t.log.write(c.formatted)
 			t.broadcast(frame{Stream: stream, Data: c.read[:n]})
 		}
-		return err != unix.EAGAIN
+		return !errors.Is(err, unix.EAGAIN)
 	}
-	for raw.Read(step) == nil && (n > 0 || err == unix.EINTR) {
+	for raw.Read(step) == nil && (n > 0 || errors.Is(err, unix.EINTR)) {
 	}
 	// The bound is the most that a pipe holds: a process that was left behind may still be writing.
 	for left := 1 << 20; left > 0; left -= n {

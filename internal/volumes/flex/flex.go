@@ -34,7 +34,7 @@ const (
 
 var (
 	// ErrNotSupported asks the caller for the default behaviour.
-	ErrNotSupported = errors.New("Not supported") //nolint:staticcheck // the protocol's words
+	ErrNotSupported = errors.New("Not supported")
 	// ErrMissing says that a driver is not installed.
 	ErrMissing = errors.New("no volume plugin matched")
 )
@@ -106,7 +106,7 @@ func (all *Drivers) Find(ctx context.Context, name string) (*Driver, error) {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		delete(all.known, name)
-		return nil, fmt.Errorf("FlexVolume driver %s: %v", name, err) //nolint:errorlint // init has no default behaviour
+		return nil, fmt.Errorf("FlexVolume driver %s: %v", name, err)
 	}
 	return d, nil
 }

@@ -15,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	extensionsapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -81,7 +80,7 @@ func allTypes() (map[string]schema.Atom, error) {
 	if err != nil {
 		return nil, err
 	}
-	sample := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}} // every value carries the whole schema
+	sample := &corev1.Pod{APIVersion: "v1", Kind: "Pod"} // every value carries the whole schema
 	value, err := applyconfigurations.NewTypeConverter(scheme.Scheme).ObjectToTyped(sample)
 	if err != nil {
 		return nil, err
@@ -110,7 +109,7 @@ func collect(types map[string]schema.Atom, ref schema.TypeRef, names *[]string) 
 		collect(types, atom.List.ElementType, names)
 	}
 	if atom.Map != nil {
-		for _, field := range atom.Map.Fields {
+		for _, field := range atom.Fields {
 			collect(types, field.Type, names)
 		}
 		collect(types, atom.Map.ElementType, names)
@@ -120,10 +119,10 @@ func collect(types map[string]schema.Atom, ref schema.TypeRef, names *[]string) 
 // compactJSON goes by way of YAML, as only that format's tags are on the schema's types.
 func compactJSON(atom schema.Atom) (string, error) {
 	if atom.Map != nil {
-		for i, field := range atom.Map.Fields {
+		for i, field := range atom.Fields {
 			// Only the defaults of a list's keys matter, and those are scalars.
 			if reflect.ValueOf(field.Default).Kind() == reflect.Map {
-				atom.Map.Fields[i].Default = nil
+				atom.Fields[i].Default = nil
 			}
 		}
 	}

@@ -235,8 +235,8 @@ func (c *csiDrivers) setEntry(ctx context.Context, name string, entry *storagev1
 	switch {
 	case apierrors.IsNotFound(err) && entry != nil:
 		_, err = objects.Create(ctx, &storagev1.CSINode{
-			ObjectMeta: metav1.ObjectMeta{Name: c.NodeName, OwnerReferences: owner, Annotations: map[string]string{corev1.MigratedPluginsAnnotationKey: migratedPlugins}},
-			Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{*entry.DeepCopy()}},
+			Name: c.NodeName, OwnerReferences: owner, Annotations: map[string]string{corev1.MigratedPluginsAnnotationKey: migratedPlugins},
+			Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{*entry.DeepCopy()}},
 		})
 	case err == nil && again:
 		return c.setEntry(ctx, name, entry)

@@ -38,7 +38,7 @@ func (u *use) sync(ctx context.Context, announce func()) error {
 			err = u.check(r)
 		}
 		if err != nil {
-			return u.failMount(ctx, fmt.Errorf("Unable to attach or mount volumes: unmounted volumes=[%s]: %w", u.name, err)) //nolint:staticcheck // upstream's wording
+			return u.failMount(ctx, fmt.Errorf("Unable to attach or mount volumes: unmounted volumes=[%s]: %w", u.name, err))
 		}
 		if p, err = u.mount(ctx, r); err != nil {
 			return u.failMount(ctx, err)
