@@ -56,14 +56,16 @@ func (a *API) rescale(ctx context.Context, req *Request, record *store.Record, o
 		return Item{}, err
 	}
 
-	o := object.Copy(old)
-	if err := req.Kind.Scale.Set(o, scale.(*autoscalingv1.Scale).Spec.Replicas); err != nil {
+	o, replicas := object.Copy(old), scale.(*autoscalingv1.Scale).Spec.Replicas
+	if err := req.Kind.Scale.Set(o, replicas); err != nil {
 		return Item{}, err
 	}
 	if req.applying {
 		o.SetManagedFields(owners)
 	} else if err := a.track(req, o, old); err != nil {
 		return Item{}, err
+	} else if replicas == 0 && oldScale.Spec.Replicas != 0 { // a Scale leaves that out, so nobody owns it
+		o.SetManagedFields(slices.DeleteFunc(slices.Clone(o.GetManagedFields()), func(e metav1.ManagedFieldsEntry) bool { return e.Subresource == "scale" }))
 	}
 	o.SetManagedFields(untimeScalers(o.GetManagedFields()))
 	req.Kind.Prepare(o, old)

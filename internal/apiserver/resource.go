@@ -33,6 +33,8 @@ func verbsOf(k *kinds.Kind) []string {
 	switch {
 	case !k.Stored():
 		return k.Verbs
+	case k.Custom != nil: // in upstream's order
+		return []string{"delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"}
 	case k.NoDeleteCollection:
 		return singleDeleteOnly
 	}

@@ -14,9 +14,8 @@ func groupEvents() *Kind {
 	return Def[*event]{
 		Names:          names,
 		CreateOnUpdate: true, NoGarbageCollection: true,
-		ValidName:    anyPathSegment,
-		AnyFinalizer: true,
-		Validate:     checkGroupEvent,
+		ValidName: anyPathSegment,
+		Validate:  checkGroupEvent,
 		Fields: Fields[*event]{
 			"regarding.kind":            func(e *event) string { return e.Regarding.Kind },
 			"regarding.namespace":       func(e *event) string { return e.Regarding.Namespace },

@@ -208,7 +208,7 @@ func checkRequestPolicy(c Check, p *resourcev1.CapacityRequestPolicy, capacity r
 				c.Index(i).Invalid(q.String(), "values must be sorted in ascending order")
 			}
 		}
-		checkUnique(c, p.ValidValues, func(q resource.Quantity) float64 { return q.AsApproximateFloat64() })
+		checkUnique(c, p.ValidValues, func(q resource.Quantity) int64 { return q.Value() })
 	}
 }
 

@@ -104,10 +104,10 @@ func (id identity) reviewToken(ctx context.Context, _ *api.Request, body object.
 		return nil, apierrors.NewBadRequest("token is required for TokenReview in authentication")
 	}
 	who, audiences, err := id.auth.Token(ctx, review.Spec.Token, review.Spec.Audiences)
-	if err != nil {
-		review.Status = authenticationv1.TokenReviewStatus{Error: err.Error()}
+	if review.Status.Authenticated = err == nil; err != nil { // the rest is echoed, as upstream does
+		review.Status.Error = err.Error()
 	} else {
-		review.Status = authenticationv1.TokenReviewStatus{Authenticated: true, User: auth.UserInfo(who), Audiences: audiences}
+		review.Status.User, review.Status.Audiences = auth.UserInfo(who), audiences
 	}
 	return review, nil
 }

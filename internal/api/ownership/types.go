@@ -63,6 +63,9 @@ func (t *savedType) ref() mergeschema.TypeRef {
 	return ref
 }
 
+// reviewType serves the kinds that are never stored, and so have no published schema. None has a list with keys.
+const reviewType = "review"
+
 type builtInTypes struct {
 	lines  map[string]string
 	parsed sync.Map // schema.GroupVersionKind → typed.ParseableType
@@ -75,6 +78,8 @@ var BuiltInTypes = sync.OnceValue(func() managedfields.TypeConverter {
 		name, rest, _ := strings.Cut(strings.TrimSpace(line), "\t")
 		t.lines[name] = rest
 	}
+	t.lines[reviewType] = `{"map": {"fields": [{"name": "metadata", "type": {"namedType": "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta"}}],
+		"elementType": {"namedType": "__untyped_deduced_"}}}`
 	return t
 })
 
@@ -84,7 +89,7 @@ func (t *builtInTypes) typeOf(gvk schema.GroupVersionKind) (typed.ParseableType,
 	}
 	line, ok := t.lines[gvk.GroupVersion().String()+"/"+gvk.Kind]
 	if gvk.Group == authenticationv1.GroupName || gvk.Group == authorizationv1.GroupName {
-		return typed.DeducedParseableType, nil // these are never stored or applied, and have no list with keys
+		line, ok = reviewType+"\t"+t.lines["apps/v1/ControllerRevision"], true // for the types of metadata and of untyped values
 	}
 	if !ok {
 		return typed.ParseableType{}, runtime.NewNotRegisteredErrForKind("proa", gvk)
