@@ -33,6 +33,10 @@ func main() {
 		log.Fatal(err)
 	}
 	r, server := recorder{fake.NewFakeRemoteRuntime()}, grpc.NewServer()
+	r.RuntimeService.FakeStatus = &runtimeapi.RuntimeStatus{Conditions: []*runtimeapi.RuntimeCondition{
+		{Type: runtimeapi.RuntimeReady, Status: true}, {Type: runtimeapi.NetworkReady, Status: true},
+	}}
+	r.ImageService.SetFakeImageSize(1)
 	runtimeapi.RegisterRuntimeServiceServer(server, r)
 	runtimeapi.RegisterImageServiceServer(server, r)
 	log.Fatal(server.Serve(listener))

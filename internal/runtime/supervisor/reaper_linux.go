@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -73,12 +74,28 @@ func (r *reaper) claim(c *child, p Process) chan exit {
 	defer r.mu.Unlock()
 	if end, ok := r.launches[c][p.Pid]; ok {
 		exited <- end
-	} else if unix.Waitid(unix.P_PID, p.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil {
-		r.waiting[p.Pid] = exited
-	} else {
-		go func() { exited <- p.await() }()
+		return exited
+	}
+	r.waiting[p.Pid] = exited
+	if unix.Waitid(unix.P_PID, p.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil {
+		go r.watchStranger(p, exited)
 	}
 	return exited
+}
+
+// watchStranger sees the end of a process that is not our child. Mostly it is about to be: crun's
+// helper, its parent, may outlive crun for a moment.
+func (r *reaper) watchStranger(p Process, exited chan exit) {
+	end := p.await()
+	if end.lost {
+		time.Sleep(time.Second) // for it to be handed to us, and reaped
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.waiting[p.Pid] == exited {
+		delete(r.waiting, p.Pid)
+		exited <- end
+	}
 }
 
 // launch runs the OCI runtime once, and returns the process that it left. It closes stdio.

@@ -9,10 +9,10 @@ import (
 
 // locate finds the program under any of the extensions in PATHEXT, such as .exe and .cmd.
 func locate(path string) (string, os.FileInfo, error) {
-	path, err := filepath.Abs(path)
-	if err == nil {
-		path, err = exec.LookPath(path)
+	if filepath.VolumeName(path) == "" { // the default folder
+		path = "c:" + path
 	}
+	path, err := exec.LookPath(path)
 	if err != nil {
 		return "", nil, err
 	}
