@@ -101,8 +101,8 @@ func normalizeValue(v reflect.Value) (changed bool) {
 		case quantityType:
 			return false
 		}
-		for _, field := range v.Fields() {
-			changed = normalizeValue(field) || changed
+		for _, i := range unsettledFields(v.Type()) {
+			changed = normalizeValue(v.Field(i)) || changed
 		}
 	case reflect.Slice, reflect.Map:
 		switch {
@@ -120,6 +120,27 @@ func normalizeValue(v reflect.Value) (changed bool) {
 		}
 	}
 	return changed
+}
+
+var unsettled sync.Map // reflect.Type → []int
+
+// unsettledFields lists the fields of a struct that are, or lead to, more than a plain value.
+func unsettledFields(t reflect.Type) []int {
+	if known, ok := unsettled.Load(t); ok {
+		return known.([]int)
+	}
+	var indexes []int
+	for field := range t.Fields() {
+		inner := field.Type
+		if inner.Kind() == reflect.Pointer {
+			inner = inner.Elem()
+		}
+		if kind := inner.Kind(); kind == reflect.Struct || kind == reflect.Slice || kind == reflect.Map {
+			indexes = append(indexes, field.Index[0])
+		}
+	}
+	unsettled.Store(t, indexes)
+	return indexes
 }
 
 func normalizeMap(m reflect.Value) (changed bool) {

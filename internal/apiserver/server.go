@@ -144,7 +144,7 @@ func (s *Server) HandleOpen(path string, h http.Handler) {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	growStack()
+	growStack(false)
 	x := &exchange{Server: s, w: w, r: r, received: time.Now()}
 	defer x.account()
 	defer x.finish()
@@ -157,9 +157,11 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // do so several times, deep in the write path, at a tenth of the request's cost.
 //
 //go:noinline
-func growStack() {
-	var room [20 << 10]byte
-	runtime.KeepAlive(&room)
+func growStack(use bool) {
+	if use { // never: the frame is what counts, and clearing it would cost
+		var room [20 << 10]byte
+		runtime.KeepAlive(&room)
+	}
 }
 
 func (x *exchange) serve() (err error) {

@@ -72,16 +72,17 @@ func (s *Server) serve(ctx context.Context, handler *apiserver.Server) error {
 		BaseContext: func(net.Listener) context.Context { return ctx }, // so that watches end
 		ConnContext: handler.ConnContext,
 		TLSConfig: &tls.Config{
-			MinVersion:     tls.VersionTLS12,
-			ClientAuth:     tls.RequestClientCert,
-			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() },
+			MinVersion:         tls.VersionTLS12,
+			GetConfigForClient: batchHTTP2,
+			ClientAuth:         tls.RequestClientCert,
+			GetCertificate:     func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() },
 		},
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, SendPingTimeout: 3 * time.Minute},
 		ReadHeaderTimeout: 32 * time.Second,
 		IdleTimeout:       90 * time.Second,
 		ErrorLog:          slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug), // mostly strangers' failed handshakes
 	}
-	return Serve(ctx, server, func() error { return server.ServeTLS(s.listener, "", "") })
+	return Serve(ctx, server, func() error { return server.ServeTLS(batchingListener{s.listener}, "", "") })
 }
 
 // Serve calls serve, which starts the server, and closes it with all its connections when ctx ends.

@@ -18,7 +18,7 @@ import (
 
 const (
 	// A busy process may make this much garbage between collections, or else as much as its live heap.
-	busyRoom = 32 << 20
+	busyRoom = 64 << 20
 	// A resting one collects after this much, which is how it notices that work has begun.
 	restingRoom = 4 << 20
 	// It is at rest once it has allocated less than quietBytes in a quietPeriod.

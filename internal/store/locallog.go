@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 )
@@ -33,6 +34,7 @@ type localLog struct {
 	mu      sync.Mutex
 	queue   []*pending
 	syncing bool
+	crowded bool // the last batch had several writes
 	closed  bool
 	writers sync.WaitGroup
 
@@ -91,7 +93,13 @@ func (l *localLog) Commit(_ context.Context, w *Write) error {
 		l.mu.Lock()
 	}
 	l.syncing = true
+	if l.crowded { // others are likely to be about to write, and a sync costs the same for all of them
+		l.mu.Unlock()
+		runtime.Gosched()
+		l.mu.Lock()
+	}
 	batch := l.takeBatch()
+	l.crowded = len(batch) > 1
 	l.mu.Unlock()
 
 	l.settle(batch)
