@@ -118,7 +118,12 @@ func listPods(ctx context.Context, c *kubernetes.Clientset, _ int) error {
 func firstCreate(ctx context.Context, t *trial) error {
 	begin := t.startInProcess
 	if t.Script == upstream {
-		begin = func(ctx context.Context) error { return t.launch(ctx, apiAlone) }
+		begin = func(ctx context.Context) error { // envtest's Start also waits until the server is healthy
+			if err := t.launch(ctx, apiAlone); err != nil {
+				return err
+			}
+			return t.awaitReadyz(ctx)
+		}
 	}
 	if err := begin(ctx); err != nil {
 		return err

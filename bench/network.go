@@ -42,7 +42,7 @@ type tenant struct {
 // settle runs a pod on a node. A gated one is not Ready until its gate is opened.
 func (t *trial) settle(ctx context.Context, name, node string, gated bool) (*tenant, error) {
 	pod := newPod(name, name)
-	pod.Spec.NodeName = node
+	pod.Spec.NodeName, pod.Spec.EnableServiceLinks = node, new(false) // or it would get 35,000 variables
 	if gated {
 		pod.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "open"}}
 	}

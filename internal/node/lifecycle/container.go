@@ -65,6 +65,8 @@ type run struct {
 	startedAt, finishedAt time.Time
 	user                  *corev1.ContainerUser
 	resources             corev1.ResourceRequirements
+	// podResources are those of the whole pod that it runs under.
+	podResources *corev1.ResourceRequirements
 	// exit is nil while it runs.
 	exit *corev1.ContainerStateTerminated
 	// again says that it is to be replaced, whatever its restart policy; unhealthy, that it has

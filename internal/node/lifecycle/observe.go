@@ -64,7 +64,7 @@ func (w *worker) observe() error {
 // newRun returns a run that is taken to be running until its exit is recorded.
 func (w *worker) newRun(s *runtimeapi.ContainerStatus, sandboxID string, resources corev1.ResourceRequirements) *run {
 	r := &run{
-		id: s.Id, sandboxID: sandboxID, attempt: s.GetMetadata().GetAttempt(), resources: *resources.DeepCopy(),
+		id: s.Id, sandboxID: sandboxID, attempt: s.GetMetadata().GetAttempt(), resources: *resources.DeepCopy(), podResources: w.pod.Spec.Resources,
 		image: s.Annotations[imageAnnotation], imageID: s.ImageRef, startedAt: time.Unix(0, cmp.Or(s.StartedAt, s.CreatedAt)),
 	}
 	if user := s.GetUser().GetLinux(); user != nil {

@@ -146,12 +146,13 @@ func (w *worker) resizeContainer(c *container, capacity corev1.ResourceList) err
 	if r.again || sameResources(&r.resources, wanted) && w.pod.Spec.Resources == nil {
 		return nil
 	}
+	oldLimits, newLimits := translate.Limits(r.podResources, r.resources.Limits), translate.Limits(w.pod.Spec.Resources, wanted.Limits)
 	for _, policy := range c.spec.ResizePolicy {
 		differs := func(a, b corev1.ResourceList) bool {
 			x := a[policy.ResourceName]
 			return x.Cmp(b[policy.ResourceName]) != 0
 		}
-		if policy.RestartPolicy == corev1.RestartContainer && (differs(r.resources.Requests, wanted.Requests) || differs(r.resources.Limits, wanted.Limits)) {
+		if policy.RestartPolicy == corev1.RestartContainer && (differs(r.resources.Requests, wanted.Requests) || differs(oldLimits, newLimits)) {
 			r.again = true
 			w.event(w.pod, c.fieldPath(), corev1.EventTypeNormal, "Killing", "Container %s resize requires restart", c.spec.Name)
 			w.stop(c, time.Now().Add(w.grace()), true)
@@ -159,7 +160,7 @@ func (w *worker) resizeContainer(c *container, capacity corev1.ResourceList) err
 		}
 	}
 	limits := translate.ContainerResources(w.pod, c.spec, capacity)
-	if limit, old := limits.MemoryLimitInBytes, r.resources.Limits.Memory().Value(); limit > 0 && (old == 0 || limit < old) {
+	if limit, old := limits.MemoryLimitInBytes, oldLimits.Memory().Value(); limit > 0 && (old == 0 || limit < old) {
 		stats, err := w.Runtime.ContainerStats(w.ctx, r.id)
 		if used := stats.GetMemory().GetWorkingSetBytes().GetValue(); err != nil || used >= uint64(limit) {
 			return errors.Join(err, fmt.Errorf("cannot decrease memory limits: attempting to set container %q memory limit (%d) below current usage (%d)", c.spec.Name, limit, used))
@@ -172,7 +173,7 @@ func (w *worker) resizeContainer(c *container, capacity corev1.ResourceList) err
 	if err := w.Runtime.UpdateContainerResources(w.ctx, r.id, update); err != nil {
 		return err
 	}
-	r.resources = *wanted.DeepCopy()
+	r.resources, r.podResources = *wanted.DeepCopy(), w.pod.Spec.Resources
 	return nil
 }
 
@@ -185,7 +186,8 @@ func (w *worker) reportResize(s *corev1.PodStatus) {
 	}
 	unapplied := z.applied != nil
 	for c := range w.all() {
-		unapplied = unapplied || c.current != nil && c.current.again && !sameResources(&c.current.resources, &c.spec.Resources)
+		unapplied = unapplied || c.current != nil && c.current.again &&
+			(!sameResources(&c.current.resources, &c.spec.Resources) || !sameResources(c.current.podResources, w.pod.Spec.Resources))
 	}
 	switch {
 	case !unapplied || w.ending != nil:

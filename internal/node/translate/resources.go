@@ -4,6 +4,7 @@ package translate
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,18 +27,7 @@ const (
 
 // ContainerResources returns the limits of one container on a node of the given capacity.
 func ContainerResources(pod *corev1.Pod, c *corev1.Container, capacity corev1.ResourceList) *runtimeapi.LinuxContainerResources {
-	limits := corev1.ResourceList{}
-	if pod.Spec.Resources != nil {
-		limits = pod.Spec.Resources.Limits.DeepCopy()
-	}
-	for name, limit := range c.Resources.Limits {
-		if limits == nil {
-			limits = corev1.ResourceList{}
-		}
-		if !limit.IsZero() {
-			limits[name] = limit
-		}
-	}
+	limits := Limits(pod.Spec.Resources, c.Resources.Limits)
 	request, requested := c.Resources.Requests[corev1.ResourceCPU]
 	if !requested {
 		request = limits[corev1.ResourceCPU]
@@ -45,6 +35,20 @@ func ContainerResources(pod *corev1.Pod, c *corev1.Container, capacity corev1.Re
 	r := cgroupLimits(request.MilliValue(), limits, capacity)
 	r.OomScoreAdj = oomScore(pod, c, capacity.Memory().Value())
 	return r
+}
+
+// Limits returns a container's own limits, and those of its pod, which may be nil, where it has none.
+func Limits(pod *corev1.ResourceRequirements, own corev1.ResourceList) corev1.ResourceList {
+	limits := corev1.ResourceList{}
+	if pod != nil {
+		maps.Copy(limits, pod.Limits.DeepCopy())
+	}
+	for name, limit := range own {
+		if !limit.IsZero() {
+			limits[name] = limit
+		}
+	}
+	return limits
 }
 
 // PodResources returns the limits of a pod as a whole. One container without a limit lifts the pod's.

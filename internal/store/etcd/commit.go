@@ -36,13 +36,11 @@ func (l *Log) Commit(ctx context.Context, w *store.Write) error {
 	default:
 		change, conditions = clientv3.OpPut(key, valueOf(0, w.Data)), l.isAt(key, w.Expect)
 	}
-	// On a refusal, these transactions tell which condition failed.
-	reasons := []error{store.ErrConflict}
-	inquiries := []clientv3.Op{clientv3.OpTxn(conditions, nil, nil)}
+	own := conditions
+	var fence []clientv3.Cmp
 	if took, leading := ctx.Value(fenceKey{}).(int64); leading {
-		fence := l.unchanged(leaderKey, took)
-		conditions, reasons = append(conditions, fence), append(reasons, ErrDeposed)
-		inquiries = append(inquiries, clientv3.OpTxn([]clientv3.Cmp{fence}, nil, nil))
+		fence = []clientv3.Cmp{l.unchanged(leaderKey, took)}
+		conditions = append(conditions, fence...)
 	}
 	for _, g := range w.Guards {
 		if g.Key.Name == "" {
@@ -55,7 +53,12 @@ func (l *Log) Commit(ctx context.Context, w *store.Write) error {
 	attempt, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
 	defer context.AfterFunc(*l.era.Load(), cancel)()
-	result, err := l.Client.Txn(attempt).If(conditions...).Then(change).Else(inquiries...).Commit()
+	refused := false
+	result, err := l.Client.Txn(attempt).If(conditions...).Then(change).Commit()
+	if err == nil && !result.Succeeded { // asked apart, so that the writes that succeed do not pay for it
+		result, err = l.Client.Txn(attempt).If(fence...).Then(clientv3.OpTxn(own, nil, nil)).Commit()
+		refused = true
+	}
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:
@@ -68,16 +71,15 @@ func (l *Log) Commit(ctx context.Context, w *store.Write) error {
 		return unavailable(err)
 	}
 	w.Revision = l.expect(result.Header.Revision)
-	if result.Succeeded {
+	switch {
+	case !refused:
 		return nil
+	case !result.Succeeded:
+		return ErrDeposed
+	case len(w.Guards) > 0 && result.Responses[0].GetResponseTxn().Succeeded:
+		return store.ErrGuard
 	}
-	reason := store.ErrGuard
-	for i, answer := range result.Responses {
-		if !answer.GetResponseTxn().Succeeded {
-			reason = reasons[i]
-		}
-	}
-	return reason
+	return store.ErrConflict
 }
 
 // isAt holds if an object is at a revision of the store's, or for 0 does not exist.
