@@ -132,18 +132,15 @@ func (f flexDrivers) expand(ctx context.Context, u *use, from, to *resource.Quan
 		return err
 	}
 	device, dir := u.devicePath, u.target
-	if d.Attach {
-		dir = u.staging
-		if entry := volumes.Attached(u.Node(), u.source.ID()); device == "" && entry != nil {
-			device = entry.DevicePath
-		}
+	if entry := volumes.Attached(u.Node(), u.source.ID()); device == "" && entry != nil {
+		device = entry.DevicePath
 	}
 	_, err = d.Call(ctx, "expandfs", flex.Options(u.source, nil), device, dir, fmt.Sprint(to.Value()), fmt.Sprint(from.Value()))
 	switch {
 	case !errors.Is(err, flex.ErrNotSupported):
 		return err
 	case isDevice(device):
-		return growFilesystem(device, dir)
+		return growFilesystem(device, u.staging)
 	}
 	return nil
 }
