@@ -44,8 +44,8 @@ func Check(c Config) error {
 }
 
 func checkKernel() error {
-	if !runtime.KernelAtLeast(5, 10) {
-		return errors.New("the kernel is too old; install Linux 5.10 or later")
+	if !runtime.KernelAtLeast(5, 13) {
+		return errors.New("the kernel is too old; install Linux 5.13 or later")
 	}
 	return nil
 }

@@ -185,6 +185,9 @@ func (e Endpoint) Target(port *corev1.ServicePort) (netip.AddrPort, bool) {
 func (e Entry) Endpoints() iter.Seq[Endpoint] {
 	return func(yield func(Endpoint) bool) {
 		for _, slice := range e.Slices {
+			if _, marked := slice.Labels[corev1.IsHeadlessService]; marked && e.Service != nil && e.Service.Spec.ClusterIP != corev1.ClusterIPNone {
+				continue // the label tells proxies to pass it over
+			}
 			for i := range slice.Endpoints {
 				endpoint := &slice.Endpoints[i]
 				if len(endpoint.Addresses) == 0 {
