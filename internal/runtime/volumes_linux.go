@@ -162,6 +162,9 @@ func (r *Runtime) imageVolume(c *container, m *runtimeapi.Mount, index int, moun
 	if m.HostPath != "" {
 		return "", errors.New("a mount has either an image or a host path")
 	}
+	if !m.Readonly {
+		return "", errors.New("an image volume must be mounted read-only")
+	}
 	img, layers, err := r.hold(c, m.Image.Image)
 	if err != nil {
 		return "", err

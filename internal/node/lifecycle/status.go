@@ -112,11 +112,9 @@ func (w *worker) status(old *corev1.PodStatus) corev1.PodStatus {
 	for _, list := range [...][]corev1.ContainerStatus{s.ContainerStatuses, s.EphemeralContainerStatuses} {
 		slices.SortFunc(list, func(a, b corev1.ContainerStatus) int { return strings.Compare(a.Name, b.Name) })
 	}
-	if resourcehelper.IsPodLevelResourcesSet(w.pod) {
-		s.AllocatedResources = resourcehelper.PodRequests(w.pod, resourcehelper.PodResourcesOptions{})
-		if s.Resources == nil || w.resizing.applied == nil {
-			s.Resources = &corev1.ResourceRequirements{Requests: s.AllocatedResources, Limits: translate.PodLimits(w.pod)}
-		}
+	s.AllocatedResources = resourcehelper.PodRequests(w.pod, resourcehelper.PodResourcesOptions{})
+	if s.Resources == nil || w.resizing.applied == nil {
+		s.Resources = &corev1.ResourceRequirements{Requests: s.AllocatedResources, Limits: translate.PodLimits(w.pod)}
 	}
 	w.reportConditions(&s)
 	return s
