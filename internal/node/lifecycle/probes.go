@@ -37,9 +37,13 @@ func (w *worker) probe(c *container) {
 // follow runs one probe until ctx ends. decided is called with the pod's state.
 func (w *worker) follow(ctx context.Context, c *container, kind probe.Kind, p *corev1.Probe, passing bool, decided func(passing bool)) {
 	pod, name, fieldPath := w.pod, c.spec.Name, c.fieldPath()
+	target := w.target(c.spec, c.current.id, w.sandbox.ips)
+	target.Warn = func(text string) {
+		w.event(pod, fieldPath, corev1.EventTypeWarning, "ProbeWarning", "%s probe warning: %s", kind, text)
+	}
 	loop := &probe.Loop{
 		Kind: kind, Probe: p, Started: c.current.startedAt, Passing: passing,
-		Check: w.target(c.spec, c.current.id, w.sandbox.ips).Check,
+		Check: target.Check,
 		Tried: func(err error) {
 			if w.Probed(pod, name, kind, err); errors.Is(err, probe.ErrNotRun) {
 				w.event(pod, fieldPath, corev1.EventTypeWarning, "Unhealthy", "%s %v", kind, err)

@@ -43,6 +43,8 @@ type Target struct {
 	ID        string
 	PodIP     string
 	Container *corev1.Container
+	// Warn hears of a probe that passed in a way that its author hardly meant.
+	Warn func(text string)
 }
 
 // Check tries a probe once.
@@ -55,17 +57,26 @@ func (t *Target) Check(ctx context.Context, p *corev1.Probe) error {
 	defer cancel()
 	switch {
 	case p.HTTPGet != nil:
-		code, err := t.get(ctx, p.HTTPGet, userAgent)
-		if err == nil && (code < http.StatusOK || code >= http.StatusBadRequest) {
-			err = fmt.Errorf("HTTP probe failed with statuscode: %d", code)
-		}
-		return err
+		return t.checkPage(ctx, p.HTTPGet)
 	case p.TCPSocket != nil:
 		return t.connect(ctx, p.TCPSocket)
 	case p.GRPC != nil:
 		return t.askHealth(ctx, p.GRPC)
 	}
 	return fmt.Errorf("%w: it has no handler", ErrNotRun)
+}
+
+func (t *Target) checkPage(ctx context.Context, action *corev1.HTTPGetAction) error {
+	page, err := t.get(ctx, action, userAgent)
+	switch {
+	case err != nil:
+		return err
+	case page.code < http.StatusOK || page.code >= http.StatusBadRequest:
+		return fmt.Errorf("HTTP probe failed with statuscode: %d", page.code)
+	case page.code >= http.StatusMultipleChoices:
+		t.Warn("Probe terminated redirects, Response body: " + page.body)
+	}
+	return nil
 }
 
 func (t *Target) checkCommand(ctx context.Context, command []string, timeout time.Duration) error {
@@ -154,18 +165,23 @@ func (t *Target) connect(ctx context.Context, action *corev1.TCPSocketAction) er
 	return err
 }
 
-func (t *Target) get(ctx context.Context, action *corev1.HTTPGetAction, agent string) (code int, err error) {
+type page struct {
+	code int
+	body string
+}
+
+func (t *Target) get(ctx context.Context, action *corev1.HTTPGetAction, agent string) (page, error) {
 	target, err := url.Parse(action.Path)
 	if err != nil {
 		target = &url.URL{Path: action.Path}
 	}
 	target.Scheme = strings.ToLower(string(cmp.Or(action.Scheme, corev1.URISchemeHTTP)))
 	if target.Host, err = t.address(action.Host, action.Port); err != nil {
-		return 0, err
+		return page{}, err
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
-		return 0, err
+		return page{}, err
 	}
 	for _, header := range action.HTTPHeaders {
 		request.Header.Add(header.Name, header.Value)
@@ -196,11 +212,11 @@ func (t *Target) get(ctx context.Context, action *corev1.HTTPGetAction, agent st
 	}
 	response, err := web.Do(request)
 	if err != nil {
-		return 0, err
+		return page{}, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	_, err = io.Copy(io.Discard, io.LimitReader(response.Body, longestOutput))
-	return response.StatusCode, err
+	body, err := io.ReadAll(io.LimitReader(response.Body, longestOutput))
+	return page{response.StatusCode, string(body)}, err
 }
 
 func (t *Target) askHealth(ctx context.Context, action *corev1.GRPCAction) error {

@@ -45,10 +45,12 @@ func (v *emptyDir) SetUp(_ context.Context, pod *corev1.Pod) (Mounted, error) {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return Mounted{}, err
 	}
+	mode := os.FileMode(0o777)
 	switch {
 	case mounted.Local:
 		err = nil
 	case medium == corev1.StorageMediumMemory:
+		mode |= os.ModeSticky // as any tmpfs, which often serves as /tmp
 		err = mountMemory(dir, fmt.Sprintf("size=%d", v.memorySize(pod)))
 	case strings.HasPrefix(string(medium), string(corev1.StorageMediumHugePages)):
 		var size int64
@@ -59,7 +61,7 @@ func (v *emptyDir) SetUp(_ context.Context, pod *corev1.Pod) (Mounted, error) {
 		err = fmt.Errorf("unknown storage medium %q", medium)
 	}
 	if err == nil {
-		err = shareDir(dir, 0o777, fsGroup(pod))
+		err = shareDir(dir, mode, fsGroup(pod))
 	}
 	if err == nil && mounted.Local {
 		err = os.Rename(dir, mounted.Path)
