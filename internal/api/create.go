@@ -61,9 +61,6 @@ func (a *API) create(ctx context.Context, req *Request, o object.Object) (Item, 
 	if o.GetNamespace() != req.Key.Namespace {
 		return Item{}, apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
 	}
-	if version := o.GetResourceVersion(); version != "" && version != "0" {
-		return Item{}, apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
-	}
 	clearServerFields(o)
 	o.SetUID(uuid.NewUUID())
 	o.SetCreationTimestamp(metav1.Now())

@@ -191,6 +191,9 @@ func (a *API) finish(ctx context.Context, req *Request, record *store.Record, o,
 
 // commit stores o in place of record, which is nil for a new object.
 func (a *API) commit(ctx context.Context, req *Request, record *store.Record, o object.Object) (Item, error) {
+	if version := o.GetResourceVersion(); record == nil && version != "" && version != "0" {
+		return Item{}, apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
+	}
 	normalize(o)
 	if req.DryRun {
 		if record == nil && a.store.Get(req.Kind.StoredAs(), object.KeyOf(o)) != nil {

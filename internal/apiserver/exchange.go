@@ -47,6 +47,7 @@ type exchange struct {
 	req        api.Request
 	format     format
 	values     url.Values
+	timeout    time.Duration
 	code       int
 
 	received time.Time

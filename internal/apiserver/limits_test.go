@@ -50,6 +50,7 @@ func TestInputPastALimitIsRefusedWithTheReason(t *testing.T) {
 		"aliases":    {"POST " + maps, "application/yaml", aliases, 400, "excessive aliasing"},
 		"operations": {"PATCH " + maps + "/a", "application/json-patch+json", "[" + strings.Repeat(`{"op": "test", "path": "/kind", "value": "ConfigMap"},`, 10_000) + `{"op": "remove", "path": "/a"}]`, 413, "10000"},
 		"copies":     {"PATCH " + maps + "/a", "application/json-patch+json", copies, 422, ""},
+		"timeout":    {"GET /version?timeout=soon", "", "", 400, "invalid timeout"},
 		"cost":       {"POST " + definitions, "application/json", costly, 422, "exceeds budget"},
 	} {
 		method, path, _ := strings.Cut(row.line, " ")

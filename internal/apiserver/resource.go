@@ -154,14 +154,8 @@ func (x *exchange) list(k *kinds.Kind) error {
 
 func (x *exchange) write(k *kinds.Kind, verb string) error {
 	limit := writeLimit
-	if asked := x.query().Get("timeout"); asked != "" {
-		timeout, err := time.ParseDuration(asked)
-		if err != nil {
-			return apierrors.NewBadRequest("invalid timeout specified in the request URL - " + err.Error())
-		}
-		if timeout > 0 {
-			limit = min(limit, timeout)
-		}
+	if x.timeout > 0 {
+		limit = min(limit, x.timeout)
 	}
 	body, err := x.readBody()
 	if err != nil {

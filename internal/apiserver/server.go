@@ -174,6 +174,11 @@ func (x *exchange) serve() (err error) {
 		return apierrors.NewBadRequest(err.Error())
 	}
 	x.describe()
+	if asked := x.query().Get("timeout"); asked != "" && x.info.Subresource != "proxy" { // a proxy's query is its target's
+		if x.timeout, err = time.ParseDuration(asked); err != nil {
+			return apierrors.NewBadRequest("invalid timeout specified in the request URL - " + err.Error())
+		}
+	}
 	err = x.authenticate()
 	if x.beginAudit(); err != nil {
 		return err

@@ -176,9 +176,10 @@ func TestVolumes(t *testing.T) {
 	n.wantText(n.run(pod, "write /v/inner/a x", mounting(&cri.Mount{HostPath: dir, ContainerPath: "/v", Readonly: true, RecursiveReadOnly: true})), "read-only file system")
 
 	image := &cri.ImageSpec{Image: "tool"}
-	n.wantText(n.run(pod, "ls /v , write /v/a x", mounting(&cri.Mount{Image: image, ImageSubPath: "../../etc", ContainerPath: "/v"})), "group passwd\n")
-	n.wantText(n.run(pod, "write /v/a x", mounting(&cri.Mount{Image: image, ContainerPath: "/v"})), "read-only")
-	n.wantText(n.run(pod, "id", mounting(&cri.Mount{Image: image, ImageSubPath: "missing", ContainerPath: "/v"})), `the image has no "missing"`)
+	n.wantText(n.run(pod, "ls /v , write /v/a x", mounting(&cri.Mount{Image: image, ImageSubPath: "../../etc", ContainerPath: "/v", Readonly: true})), "group passwd\n")
+	n.wantText(n.run(pod, "write /v/a x", mounting(&cri.Mount{Image: image, ContainerPath: "/v", Readonly: true})), "read-only file system")
+	n.wantText(n.run(pod, "id", mounting(&cri.Mount{Image: image, ContainerPath: "/v"})), "must be mounted read-only")
+	n.wantText(n.run(pod, "id", mounting(&cri.Mount{Image: image, ImageSubPath: "missing", ContainerPath: "/v", Readonly: true})), `the image has no "missing"`)
 }
 
 func TestDevicesAreAddedByPathAndByCDI(t *testing.T) {
