@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -17,7 +18,8 @@ func installCommand() *cobra.Command {
 		Use:   "install [up | join URL] [flags]",
 		Short: "Run Proa as a service of systemd",
 		Long: `Has systemd run "proa up" or "proa join" with these flags, now and at every boot, and returns once it is
-ready. Run it again to change the flags, or from a newer program to upgrade. No container restarts.`,
+ready. Run it again with other arguments to replace them, or with none from a newer program to upgrade.
+No container restarts.`,
 		Example: `  sudo proa install
   sudo proa install up --config /etc/proa/config.yaml
   sudo proa install join https://192.0.2.1:6443 --token proa1.…`,
@@ -26,16 +28,24 @@ ready. Run it again to change the flags, or from a newer program to upgrade. No 
 			if slices.Contains(args, "--help") || slices.Contains(args, "-h") {
 				return command.Help()
 			}
-			s, err := serviceFor(args)
-			if err == nil {
-				err = s.Install(command.Context())
-			}
+			err := install(command.Context(), args)
 			if err == nil {
 				_, err = fmt.Fprintln(command.OutOrStdout(), "ready: proa.service runs; journalctl -u proa shows its log")
 			}
 			return err
 		},
 	}
+}
+
+func install(ctx context.Context, args []string) error {
+	if len(args) == 0 && service.Installed() {
+		return service.Upgrade(ctx)
+	}
+	s, err := serviceFor(args)
+	if err != nil {
+		return err
+	}
+	return s.Install(ctx)
 }
 
 // serviceFor refuses what the service itself would, and moves the token out of sight.

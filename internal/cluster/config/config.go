@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -120,6 +121,12 @@ func (c *Config) resolvePaths(dir string) {
 			resolve(&c.Manifests[i])
 		}
 	}
+	for name, program := range c.Node.RuntimeHandlers {
+		if filepath.Base(program) != program { // a bare name is looked up on the PATH
+			resolve(&program)
+			c.Node.RuntimeHandlers[name] = program
+		}
+	}
 	for name, registry := range c.Registries.Hosts {
 		resolve(&registry.CAFile)
 		c.Registries.Hosts[name] = registry
@@ -176,6 +183,13 @@ func (c *Config) complete() error {
 	}
 	if c.Node.MaxPods < 1 {
 		refuse("node.maxPods", "must be at least 1")
+	}
+	for i, taint := range c.Node.Taints {
+		setting := fmt.Sprintf("node.taints[%d]", i)
+		refuse(setting, append(validation.IsQualifiedName(taint.Key), validation.IsValidLabelValue(taint.Value)...)...)
+		if !slices.Contains([]corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}, taint.Effect) {
+			refuse(setting, "its effect must be NoSchedule, PreferNoSchedule or NoExecute")
+		}
 	}
 	for key, value := range c.Node.Labels {
 		refuse("node.labels."+key, append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)...)

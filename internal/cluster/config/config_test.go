@@ -58,9 +58,10 @@ func TestPodsAreGivenOnlyANameServerThatExists(t *testing.T) {
 
 func TestAWrongSettingIsRefusedByName(t *testing.T) {
 	for file, want := range map[string]string{
-		"dataFolder: x":      `unknown field "dataFolder"`,
-		"node: {maxPods: 0}": "node.maxPods",
-		"node: {name: A_b}":  "node.name",
+		"dataFolder: x":                                        `unknown field "dataFolder"`,
+		"node: {maxPods: 0}":                                   "node.maxPods",
+		"node: {name: A_b}":                                    "node.name",
+		"node: {taints: [{key: a, effect: Never}]}":            "node.taints[0]: its effect must be",
 		"node: {labels: {node-role.kubernetes.io/master: ''}}": "may not give itself this label",
 		"network: {ranges: {pods: [10.96.0.0/16]}}":            "overlaps",
 		"network: {domain: Not_a.domain}":                      "network.domain",

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	identityFile    = "member.json"
+	// IdentityFile is in the data directory of a machine that has joined.
+	IdentityFile    = "member.json"
 	identityVersion = 1
 )
 

@@ -72,7 +72,7 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 }
 
 func (m *Member) enrol(ctx context.Context, config Config) (err error) {
-	c, path := m.credentials, filepath.Join(config.DataDir, identityFile)
+	c, path := m.credentials, filepath.Join(config.DataDir, IdentityFile)
 	if c.identity, err = loadIdentity(path); err != nil {
 		return err
 	}

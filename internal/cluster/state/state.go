@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/proa-project/proa/internal/api"
+	"github.com/proa-project/proa/internal/cluster/join"
 	"github.com/proa-project/proa/internal/cluster/pki"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/store"
@@ -112,6 +113,8 @@ func (s *State) openLog(ctx context.Context) (_ store.Log, err error) {
 	case c.has(membershipFile) || len(c.Etcd.Endpoints) > 0:
 		err := s.openEtcd(ctx)
 		return s.etcd, err
+	case c.has(join.IdentityFile) && !c.has(storeDir): // a new cluster would end the node's pods
+		return nil, fmt.Errorf("%s belongs to a node that has joined a cluster; start it with `proa join`, or run `proa reset` first", c.DataDir)
 	case c.has(memberDir + "/member"):
 		return nil, fmt.Errorf("%s holds an etcd, and no %s; start with --etcd %s, or `proa restore` a backup", c.DataDir, membershipFile, Embedded)
 	}

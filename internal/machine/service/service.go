@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -44,16 +45,48 @@ func (s Service) Install(ctx context.Context) error {
 	}
 	program, err := placeProgram()
 	if err != nil {
-		return fmt.Errorf("copy proa to %s: %w", installedPath, err)
+		return err
 	}
 	var environment strings.Builder
 	for _, line := range s.Environment {
 		key, value, _ := strings.Cut(line, "=")
 		fmt.Fprintf(&environment, "%s=\"%s\"\n", key, strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value))
 	}
-	err = errors.Join(os.MkdirAll(filepath.Dir(environmentPath), 0o755),
-		atomicwriter.WriteFile(environmentPath, []byte(environment.String()), 0o600), atomicwriter.WriteFile(unitPath, []byte(s.unit(program)), 0o644))
+	err = errors.Join(os.MkdirAll(filepath.Dir(environmentPath), 0o755), atomicwriter.WriteFile(environmentPath, []byte(environment.String()), 0o600))
 	if err != nil {
+		return err
+	}
+	return start(ctx, s.unit(program))
+}
+
+// Installed says whether there is a service.
+func Installed() bool {
+	_, err := os.Stat(unitPath)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Upgrade restarts the installed service from this program, with the arguments and environment that it has.
+func Upgrade(ctx context.Context) error {
+	if err := check(); err != nil {
+		return err
+	}
+	unit, err := os.ReadFile(unitPath)
+	if err != nil {
+		return err
+	}
+	program, err := placeProgram()
+	if err != nil {
+		return err
+	}
+	return start(ctx, withProgram(string(unit), program))
+}
+
+func withProgram(unit, program string) string {
+	return regexp.MustCompile(`(?m)^ExecStart="(\\.|[^"\\])*"`).ReplaceAllLiteralString(unit, "ExecStart="+quote(program))
+}
+
+func start(ctx context.Context, unit string) error {
+	if err := atomicwriter.WriteFile(unitPath, []byte(unit), 0o644); err != nil {
 		return err
 	}
 	if err := systemctl(ctx, []string{"daemon-reload"}, []string{"enable", name}, []string{"restart", name}); err != nil {
@@ -68,7 +101,7 @@ func Uninstall(ctx context.Context) error {
 	if err := check(); err != nil {
 		return err
 	}
-	if _, err := os.Stat(unitPath); errors.Is(err, fs.ErrNotExist) {
+	if !Installed() {
 		return errors.New("proa is not installed as a service")
 	}
 	if err := systemctl(ctx, []string{"disable", "--now", name}); err != nil {
@@ -96,16 +129,23 @@ func placeProgram() (string, error) {
 		return self, err
 	}
 	program, err := os.ReadFile(self)
-	if err != nil {
-		return "", err
+	if err == nil {
+		err = atomicwriter.WriteFile(installedPath, program, 0o755)
 	}
-	return installedPath, atomicwriter.WriteFile(installedPath, program, 0o755)
+	if err != nil {
+		return "", fmt.Errorf("copy proa to %s: %w", installedPath, err)
+	}
+	return installedPath, nil
+}
+
+func quote(word string) string {
+	return strconv.Quote(strings.NewReplacer("%", "%%", "$", "$$").Replace(word))
 }
 
 func (s Service) unit(program string) string {
 	var command []string
 	for _, word := range append([]string{program}, s.Args...) {
-		command = append(command, strconv.Quote(strings.NewReplacer("%", "%%", "$", "$$").Replace(word)))
+		command = append(command, quote(word))
 	}
 	return fmt.Sprintf(`[Unit]
 Description=Proa

@@ -13,3 +13,10 @@ func TestArgumentsStayTextInTheUnit(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUpgradeChangesOnlyTheProgram(t *testing.T) {
+	s := Service{Args: []string{"join", "https://192.0.2.1:6443", "--config", `a "b".yaml`}, Dir: "/srv"}
+	if got, want := withProgram(s.unit(`/usr/o"ld/proa`), installedPath), s.unit(installedPath); got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+}
