@@ -14,6 +14,7 @@ import (
 	"net"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/client/events"
@@ -89,10 +90,11 @@ func plain[K comparable](sync func(context.Context, K) error) controller.Sync[K]
 	return func(ctx context.Context, key K) (controller.Next, error) { return controller.Next{}, sync(ctx, key) }
 }
 
-// onPods calls handle when a pod with persistent volumes comes, is placed, ends or goes.
+// onPods calls handle when a pod with persistent volumes comes, is placed, ends, has stopped or goes.
 func onPods(c client.Client, handle func(*corev1.Pod)) controller.Rule {
 	return controller.OnQuery(client.Pods(c), object.Query{Filter: volumes.HasPersistent}, func(before, after *corev1.Pod) {
-		if before == nil || after == nil || before.Spec.NodeName != after.Spec.NodeName || before.Status.Phase != after.Status.Phase {
+		if before == nil || after == nil || before.Spec.NodeName != after.Spec.NodeName || before.Status.Phase != after.Status.Phase ||
+			!ptr.Equal(before.DeletionGracePeriodSeconds, after.DeletionGracePeriodSeconds) {
 			handle(controller.Latest(before, after))
 		}
 	})

@@ -159,6 +159,7 @@ func (c *csiDrivers) stage(ctx context.Context, u *use) error {
 				VolumeId: v.VolumeHandle, StagingTargetPath: u.staging, VolumeCapability: d.capability(u),
 				PublishContext: publishContext, Secrets: secrets, VolumeContext: v.VolumeAttributes,
 			})
+			u.device.held = u.device.held || err == nil
 		}
 		return err
 	})
@@ -255,7 +256,7 @@ func (u *use) freshTokens(ctx context.Context, requests []storagev1.TokenRequest
 func (c *csiDrivers) unpublish(ctx context.Context, u *use) error {
 	return c.call(ctx, u, func(ctx context.Context, d *csiDriver, v *corev1.CSIPersistentVolumeSource) error {
 		_, err := d.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: v.VolumeHandle, TargetPath: u.target})
-		return undone(u, err, u.target)
+		return undone(err, u.refused, u.target)
 	})
 }
 
@@ -265,13 +266,15 @@ func (c *csiDrivers) unstage(ctx context.Context, u *use) error {
 			return nil
 		}
 		_, err := d.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: v.VolumeHandle, StagingTargetPath: u.staging})
-		return undone(u, err, u.staging)
+		err = undone(err, u.refused && !u.device.held, u.staging)
+		u.device.held = u.device.held && err != nil
+		return err
 	})
 }
 
 // undone finishes a call that takes a mount away. A driver that never made it may not know the volume.
-func undone(u *use, err error, path string) error {
-	if err != nil && (isMounted(path) || uncertain(err) || !u.refused && status.Code(err) != codes.NotFound) {
+func undone(err error, neverMade bool, path string) error {
+	if err != nil && (isMounted(path) || uncertain(err) || !neverMade && status.Code(err) != codes.NotFound) {
 		return err
 	}
 	if err := removeUnmounted(path); err != nil {

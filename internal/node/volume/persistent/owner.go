@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -58,7 +59,7 @@ func (u *use) shareTree(dir *os.Root, group int) error {
 			return err
 		}
 		if !entry.IsDir() {
-			err = ignoreMissing(share(dir, entry.Name(), group))
+			err = ignoreUnshareable(share(dir, entry.Name(), group))
 		} else if inner, failure := dir.OpenRoot(entry.Name()); failure != nil {
 			err = ignoreMissing(failure)
 		} else {
@@ -68,7 +69,15 @@ func (u *use) shareTree(dir *os.Root, group int) error {
 	if err != nil {
 		return err
 	}
-	return share(dir, ".", group)
+	return ignoreUnshareable(share(dir, ".", group))
+}
+
+// ignoreUnshareable lets a pod start on an export that squashes root, or that has read-only parts.
+func ignoreUnshareable(err error) error {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return ignoreMissing(err)
 }
 
 func share(dir *os.Root, name string, group int) error {

@@ -102,6 +102,8 @@ type device struct {
 	steps sync.Mutex
 	// staged says that this process has staged the volume, and stagedMount that that made a mount.
 	staged, stagedMount bool
+	// held says that a CSI driver has staged it and has yet to undo that, whatever it refused afterwards.
+	held bool
 }
 
 // New returns a manager that does nothing until it is started.

@@ -291,7 +291,7 @@ func (u *use) release(ctx context.Context) error {
 		d.staged = false
 		err = u.driver.unstage(ctx, u)
 	}
-	if errors.Is(err, errNoDriver) && u.refused && !isMounted(u.target) && !isMounted(u.staging) {
+	if errors.Is(err, errNoDriver) && u.refused && !d.held && !isMounted(u.target) && !isMounted(u.staging) {
 		err = nil // it has nothing to undo
 	}
 	if err == nil {
