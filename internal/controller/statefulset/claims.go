@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/controller"
@@ -37,7 +38,7 @@ func (k *keeper) ensureClaims(ctx context.Context, set *appsv1.StatefulSet, ordi
 			(claim.DeletionTimestamp != nil || slices.ContainsFunc(held, func(ref metav1.OwnerReference) bool { return ref.UID != set.UID })) {
 			err = fmt.Errorf("claim %s is being deleted, and the pod must wait for a new one", key.Name)
 		} else if ref := metav1.GetControllerOfNoCopy(claim); (ref == nil || ours(*ref)) &&
-			!slices.EqualFunc(held, owner, func(a, b metav1.OwnerReference) bool { return a.UID == b.UID }) {
+			!slices.EqualFunc(held, owner, func(a, b metav1.OwnerReference) bool { return a.UID == b.UID && ptr.Equal(a.Controller, b.Controller) }) {
 			err = controller.Update(ctx, claims, claim, func(claim *corev1.PersistentVolumeClaim) {
 				claim.OwnerReferences = append(slices.DeleteFunc(claim.OwnerReferences, ours), claimOwner(set, ordinal, pod)...)
 			})
