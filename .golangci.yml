@@ -11,6 +11,9 @@ linters:
       # Kubernetes still serves its deprecated fields and kinds, and clients match on its wording.
       - linters: [staticcheck]
         text: "SA1019|ST1005"
+      # errcheck asks for "_ = <-errors", which this forbids.
+      - linters: [staticcheck]
+        text: S1005
 formatters:
   enable: [gofmt]
 issues:

@@ -27,7 +27,6 @@ func preparePodStatus(p, old *corev1.Pod) {
 	s.NodeAllocatableResourceClaimStatuses, s.VolumeHealth = nil, nil
 	for _, list := range [...][]corev1.ContainerStatus{s.InitContainerStatuses, s.ContainerStatuses, s.EphemeralContainerStatuses} {
 		for i := range list {
-			drop(&list[i].StopSignal)
 			for j := range list[i].VolumeMounts {
 				drop(&list[i].VolumeMounts[j].VolumeStatus)
 			}

@@ -10,7 +10,7 @@ type runtimeClass = nodev1.RuntimeClass
 func runtimeClasses() *Kind {
 	return Def[*runtimeClass]{
 		Version: nodev1.SchemeGroupVersion, Plural: "runtimeclasses",
-		CreateOnUpdate: true, NeedsResourceVersion: true,
+		CreateOnUpdate: true, NeedsResourceVersion: true, AnyFinalizer: true,
 		Validate: checkRuntimeClass,
 		Table: Table[*runtimeClass]{Columns: []Column[*runtimeClass]{
 			textColumn("Handler", "The runtime that runs pods of the class.", func(r *runtimeClass) string { return r.Handler }),

@@ -62,9 +62,9 @@ func (v *view) sample(all []*corev1.Pod) (result findings) {
 	seen := map[string]bool{}
 	for _, pod := range all {
 		var state strings.Builder
-		state.WriteString(fmt.Sprint(pod.Status.Phase, pod.Status.Reason, pod.Spec.NodeName == "", pod.DeletionTimestamp == nil, pod.Labels[appsv1.ControllerRevisionHashLabelKey]))
+		fmt.Fprint(&state, pod.Status.Phase, pod.Status.Reason, pod.Spec.NodeName == "", pod.DeletionTimestamp == nil, pod.Labels[appsv1.ControllerRevisionHashLabelKey])
 		for _, s := range statuses(pod) {
-			state.WriteString(fmt.Sprint(s.Ready, cmp.Or(s.State.Waiting, &corev1.ContainerStateWaiting{}).Reason))
+			fmt.Fprint(&state, s.Ready, cmp.Or(s.State.Waiting, &corev1.ContainerStateWaiting{}).Reason)
 		}
 		if !seen[state.String()] && len(seen) < most {
 			seen[state.String()] = true

@@ -59,7 +59,7 @@ func (t *Tracker) affected(applied *unstructured.Unstructured, old object.Object
 				return true, nil // the library reads it for its own ends
 			}
 			value, named := config[name]
-			field, _ := atom.Map.FindField(name)
+			field, _ := atom.FindField(name)
 			inner, _ := value.(map[string]any)
 			return named || appliedBefore(name), within(inner, field.Type)
 		}

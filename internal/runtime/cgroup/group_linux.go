@@ -203,7 +203,7 @@ func (g Group) AllowDevices(rules []specs.LinuxDeviceCgroup) error {
 	}
 	for _, r := range rules[1:] {
 		if r.Allow {
-			allowed.WriteString(fmt.Sprintf("\n%s %s:%s %s", r.Type, number(r.Major), number(r.Minor), r.Access))
+			fmt.Fprintf(&allowed, "\n%s %s:%s %s", r.Type, number(r.Major), number(r.Minor), r.Access)
 		}
 	}
 	if err := cgroups.WriteFile(g.dir("devices"), "devices.deny", "a"); err != nil {
