@@ -10,8 +10,15 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// width is how many writes one sync has in flight: enough that thousands share a few disk syncs.
-const width = 256
+const (
+	// width is how many writes a sync has in flight: enough that thousands share a few disk syncs.
+	width = 256
+	// Syncs that run together divide that width, down to this, since more would only queue for a CPU.
+	leastWidth = 4
+)
+
+// sharing counts the calls of inParallel that are wider than leastWidth, in the whole process.
+var sharing atomic.Int32
 
 // Each calls do for all items, many at once, and returns the first error when all have finished.
 func Each[T any](items []T, do func(T) error) error {
@@ -47,7 +54,12 @@ func inParallel(n int, do func(i int) error) error {
 			}
 		}
 	}
-	for range min(n, width) - 1 {
+	workers := n
+	if n > leastWidth {
+		workers = min(n, max(width/int(sharing.Add(1)), leastWidth))
+		defer sharing.Add(-1)
+	}
+	for range workers - 1 {
 		running.Go(work)
 	}
 	work()
