@@ -60,17 +60,17 @@ func sandboxFlags(flags *pflag.FlagSet) func() (sandbox.Options, error) {
 	})
 	manifests := flags.StringArrayP("filename", "f", nil, "apply the manifests at this `path` first (repeatable)")
 	wait := flags.Duration("wait", 5*time.Minute, "how `long` the workloads of -f may take to be ready; 0 does not wait")
-	configFile := flags.String("config", "", "the first node's settings `file`, as for proa up")
+	configFile := flags.String("config", "", "every node's settings `file`, as for proa up")
 	mirror := flags.String("registry-mirror", "", "pull every image through the mirror at this `URL`")
 	return func() (sandbox.Options, error) {
 		for _, path := range *manifests {
 			options.UpFlags, options.Wait = append(options.UpFlags, "-f", path), *wait
 		}
 		if *configFile != "" {
-			options.UpFlags = append(options.UpFlags, "--config", *configFile)
+			options.NodeFlags = append(options.NodeFlags, "--config", *configFile)
 		}
 		if *mirror != "" {
-			options.NodeFlags = []string{"--registry-mirror", *mirror}
+			options.NodeFlags = append(options.NodeFlags, "--registry-mirror", *mirror)
 		}
 		if options.Nodes == 0 && len(options.UpFlags)+len(options.NodeFlags) > 0 {
 			return options, errors.New("with --nodes 0 there is no cluster for -f, --config or --registry-mirror")

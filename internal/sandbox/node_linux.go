@@ -73,7 +73,8 @@ func runNode(p plan, parent *os.File) (int, error) {
 	if err := errors.Join(err, raiseLinks(n.Number)); err != nil {
 		return 0, err
 	}
-	exited, err := n.startProa("join", "https://"+address(1).String()+":6443", "--token", strings.TrimSpace(string(token)))
+	// The nodes share their settings, so a name in those can only be the first's.
+	exited, err := n.startProa("join", "https://"+address(1).String()+":6443", "--token", strings.TrimSpace(string(token)), "--node-name", hostname(n.Number))
 	if err != nil {
 		return 0, err
 	}
