@@ -1,7 +1,9 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"runtime"
 	"slices"
@@ -160,6 +162,14 @@ func newBooking(pod *corev1.Pod) *booking {
 	return b
 }
 
+// names has a fixed order, so that a pod that lacks several resources is always told of the same one.
+func (b *booking) names() []corev1.ResourceName {
+	rank := func(name corev1.ResourceName) int {
+		return slices.Index([]corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage, name}, name)
+	}
+	return slices.SortedFunc(maps.Keys(b.amounts), func(x, y corev1.ResourceName) int { return cmp.Or(rank(x)-rank(y), cmp.Compare(x, y)) })
+}
+
 // book grants a pod its room, or says why not. With no node to judge by, it always does.
 func (l *ledger) book(w *worker, pod *corev1.Pod, node *corev1.Node) *verdict {
 	b := newBooking(pod)
@@ -191,7 +201,8 @@ func clash(a, b corev1.ContainerPort) bool {
 
 // lacking names a resource of which there is too little for b to take the place of held.
 func (l *ledger) lacking(b, held *booking, node *corev1.Node) (corev1.ResourceName, string) {
-	for name, wanted := range b.amounts {
+	for _, name := range b.names() {
+		wanted := b.amounts[name]
 		if _, offered := node.Status.Allocatable[name]; wanted <= held.amounts[name] || !offered && pods.Extended(name) {
 			continue // a scheduler may hand out resources that no node lists
 		}
@@ -211,13 +222,15 @@ func (l *ledger) resize(w *worker, pod *corev1.Pod, node *corev1.Node) *verdict 
 	if held == nil {
 		return &verdict{true, corev1.PodReasonInfeasible, "the pod is ending"}
 	}
-	name, why := l.lacking(b, held, node)
-	switch capacity := amount(node.Status.Allocatable, name); {
-	case name == "":
+	lacked, why := l.lacking(b, held, node)
+	if lacked == "" {
 		l.replace(w.uid, b)
 		return nil
-	case b.amounts[name] > capacity:
-		return &verdict{true, corev1.PodReasonInfeasible, fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", name, b.amounts[name], capacity)}
+	}
+	for _, name := range b.names() {
+		if capacity := amount(node.Status.Allocatable, name); b.amounts[name] > max(capacity, held.amounts[name]) {
+			return &verdict{true, corev1.PodReasonInfeasible, fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", name, b.amounts[name], capacity)}
+		}
 	}
 	held.deferred = w
 	return &verdict{true, corev1.PodReasonDeferred, why}
