@@ -148,6 +148,9 @@ func (p *Puller) pull(ctx context.Context, spec *runtimeapi.ImageSpec, repositor
 
 // mayUse goes by the image's own names, as a pod could ask for it by any of them or by its ID.
 func (p *Puller) mayUse(image *runtimeapi.Image, secrets []*corev1.Secret) bool {
+	if image.Pinned { // the administrator has put it there, and no registry may have it
+		return true
+	}
 	guarded := false
 	for _, name := range slices.Concat(image.RepoTags, image.RepoDigests) {
 		parsed, err := reference.ParseNormalizedNamed(name)
