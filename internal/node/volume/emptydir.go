@@ -14,8 +14,7 @@ import (
 
 type emptyDirs struct{ manager *Manager }
 
-func (emptyDirs) Name() string                           { return "kubernetes.io~empty-dir" }
-func (emptyDirs) TearDown(context.Context, string) error { return nil }
+func (emptyDirs) Name() string { return "kubernetes.io~empty-dir" }
 
 func (p emptyDirs) Open(spec Spec) Volume {
 	if spec.EmptyDir == nil {

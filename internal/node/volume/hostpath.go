@@ -13,8 +13,7 @@ import (
 
 type hostPaths struct{}
 
-func (hostPaths) Name() string                           { return "kubernetes.io~host-path" }
-func (hostPaths) TearDown(context.Context, string) error { return nil }
+func (hostPaths) Name() string { return "kubernetes.io~host-path" }
 
 func (hostPaths) Open(spec Spec) Volume {
 	if spec.HostPath == nil {

@@ -23,8 +23,7 @@ import (
 // which is a projected volume with one source.
 type projections struct{ manager *Manager }
 
-func (projections) Name() string                           { return "kubernetes.io~projected" }
-func (projections) TearDown(context.Context, string) error { return nil }
+func (projections) Name() string { return "kubernetes.io~projected" }
 
 func (p projections) Open(spec Spec) Volume {
 	v := &projected{manager: p.manager, spec: spec}

@@ -17,7 +17,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -30,15 +29,13 @@ import (
 	"github.com/proa-project/proa/internal/node/source"
 )
 
-// Plugin is one type of volume.
+// Plugin is one type of volume. When a pod ends, what is mounted in a volume's [Spec.Dir] is detached,
+// and the rest is deleted.
 type Plugin interface {
 	// Name is that of the plugin's folder in each pod, such as kubernetes.io~empty-dir.
 	Name() string
 	// Open returns the volume that spec asks for, or nil if it is of another type. It does no work.
 	Open(spec Spec) Volume
-	// TearDown undoes SetUp, even one that failed halfway or was made by an earlier process, given
-	// the volume's [Spec.Dir]. What it leaves in dir is deleted, and what is mounted there is detached.
-	TearDown(ctx context.Context, dir string) error
 }
 
 // Drivers provides the volumes that no [Plugin] does. They choose their own folders.
@@ -253,24 +250,10 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 			return err
 		}
 	}
-	volumes := filepath.Join(m.PodDir(uid), "volumes")
-	kinds, err := readDir(volumes)
-	errs := []error{err, m.memory.release(uid)}
-	for _, kind := range kinds {
-		i := slices.IndexFunc(m.plugins, func(p Plugin) bool { return p.Name() == kind.Name() })
-		if i < 0 {
-			continue // a driver's
-		}
-		entries, err := readDir(filepath.Join(volumes, kind.Name()))
-		errs = append(errs, err)
-		for _, entry := range entries {
-			errs = append(errs, m.plugins[i].TearDown(ctx, filepath.Join(volumes, kind.Name(), entry.Name())))
-		}
-	}
-	if err := errors.Join(errs...); err != nil {
+	if err := m.memory.release(uid); err != nil {
 		return err
 	}
-	return RemoveTree(volumes)
+	return RemoveTree(filepath.Join(m.PodDir(uid), "volumes"))
 }
 
 // readDir takes a missing folder for an empty one.

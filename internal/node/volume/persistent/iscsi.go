@@ -165,7 +165,7 @@ func (*iscsi) links(u *use) (links []string) {
 		bare := strings.NewReplacer("[", "", "]", "").Replace(portal)
 		suffix := fmt.Sprintf("ip-%s-iscsi-%s-lun-%d", bare, v.IQN, v.Lun)
 		// An adapter that does iSCSI itself puts its own address in front.
-		links = append(links, linksIn(u, "by-path", func(name string) bool { return name == suffix || strings.HasSuffix(name, "-"+suffix) })...)
+		links = append(links, linksIn("by-path", func(name string) bool { return name == suffix || strings.HasSuffix(name, "-"+suffix) })...)
 	}
 	return links
 }

@@ -43,8 +43,6 @@ type Config struct {
 	Node func() *corev1.Node
 	// RootDir is the kubelet's folder, FolderDir holds the built-in class's volumes, and FlexDir may be empty.
 	RootDir, FolderDir, FlexDir string
-	// DevDir and SysDir default to /dev and /sys.
-	DevDir, SysDir string
 }
 
 // driver is one type of volume. Any step may be repeated, or undone though it was never finished.
@@ -111,9 +109,6 @@ func New(config Config) *Manager {
 	m := &Manager{
 		Config: config, sources: source.NewHub(config.Client), flex: flexDrivers{drivers: &flex.Drivers{Dir: config.FlexDir}},
 		iscsi: &iscsi{}, pods: map[types.UID]map[string]*use{}, devices: map[corev1.UniqueVolumeName]*device{},
-	}
-	if m.DevDir == "" {
-		m.DevDir, m.SysDir = "/dev", "/sys"
 	}
 	m.csi = &csiDrivers{Manager: m, registered: map[string]*csiDriver{}}
 	return m

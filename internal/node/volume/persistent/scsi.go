@@ -62,10 +62,10 @@ func (s scsi) find(u *use) (d disk) {
 		if err != nil || slices.Contains(d.paths, name) {
 			continue
 		}
-		related := append(entriesOf(filepath.Join(u.SysDir, "block", name, "holders")), name)
+		related := append(entriesOf(filepath.Join("/sys/block", name, "holders")), name)
 		for _, candidate := range related {
-			if uuid, _ := os.ReadFile(filepath.Join(u.SysDir, "block", candidate, "dm", "uuid")); strings.HasPrefix(string(uuid), "mpath-") {
-				return disk{entriesOf(filepath.Join(u.SysDir, "block", candidate, "slaves")), candidate, filepath.Join(u.DevDir, candidate)}
+			if uuid, _ := os.ReadFile(filepath.Join("/sys/block", candidate, "dm", "uuid")); strings.HasPrefix(string(uuid), "mpath-") {
+				return disk{entriesOf(filepath.Join("/sys/block", candidate, "slaves")), candidate, filepath.Join("/dev", candidate)}
 			}
 		}
 		d.paths, d.device = append(d.paths, name), cmp.Or(d.device, device)
@@ -82,8 +82,8 @@ func entriesOf(dir string) (names []string) {
 }
 
 // linksIn returns the links in a folder of /dev/disk whose names pass a test.
-func linksIn(u *use, folder string, test func(name string) bool) (links []string) {
-	dir := filepath.Join(u.DevDir, "disk", folder)
+func linksIn(folder string, test func(name string) bool) (links []string) {
+	dir := filepath.Join("/dev/disk", folder)
 	for _, name := range entriesOf(dir) {
 		if test(name) {
 			links = append(links, filepath.Join(dir, name))
@@ -103,7 +103,7 @@ func (s scsi) stage(ctx context.Context, u *use) error {
 	began, d := time.Now(), s.find(u)
 	for ; d.device == "" || d.multipath == "" && len(d.paths) > 1 && noMultipath == nil && time.Since(began) < multipathTimeout; d = s.find(u) {
 		if time.Since(began) > deviceTimeout || !pause(ctx, 50*time.Millisecond) {
-			return fmt.Errorf("no disk has appeared for it under %s; check the LUN, and that udev runs", filepath.Join(u.DevDir, "disk"))
+			return errors.New("no disk has appeared for it under /dev/disk; check the LUN, and that udev runs")
 		}
 	}
 	v := &u.source.Spec
@@ -137,17 +137,17 @@ func (s scsi) unstage(ctx context.Context, u *use) error {
 		}
 	}
 	for _, name := range d.paths {
-		if device, err := os.Open(filepath.Join(u.DevDir, name)); err == nil {
+		if device, err := os.Open(filepath.Join("/dev", name)); err == nil {
 			_, _ = device.Sync(), device.Close() // a path that is down cannot be flushed
 		}
 	}
-	return errors.Join(d.tell(u, "delete"), s.bus.disconnect(ctx, u))
+	return errors.Join(d.tell("delete"), s.bus.disconnect(ctx, u))
 }
 
 // tell gives an order, such as rescan, to each path.
-func (d disk) tell(u *use, order string) (err error) {
+func (d disk) tell(order string) (err error) {
 	for _, name := range d.paths {
-		err = errors.Join(err, ignoreMissing(writeAttribute(filepath.Join(u.SysDir, "block", name, "device", order), "1")))
+		err = errors.Join(err, ignoreMissing(writeAttribute(filepath.Join("/sys/block", name, "device", order), "1")))
 	}
 	return err
 }
@@ -163,7 +163,7 @@ func writeAttribute(path, value string) error {
 
 func (s scsi) expand(ctx context.Context, u *use, _, _ *resource.Quantity) error {
 	d := s.find(u)
-	err := d.tell(u, "rescan")
+	err := d.tell("rescan")
 	if err == nil && d.multipath != "" {
 		err = command(ctx, "multipathd", "resize", "map", d.multipath)
 	}
@@ -183,12 +183,12 @@ func (f fibreChannel) connect(_ context.Context, u *use) (err error) {
 	if len(f.links(u)) > 0 {
 		return nil
 	}
-	hosts := entriesOf(filepath.Join(u.SysDir, "class", "fc_host"))
+	hosts := entriesOf("/sys/class/fc_host")
 	if len(hosts) == 0 {
 		return errors.New("this machine has no Fibre Channel adapter")
 	}
 	for _, host := range hosts {
-		err = errors.Join(err, writeAttribute(filepath.Join(u.SysDir, "class", "scsi_host", host, "scan"), "- - -"))
+		err = errors.Join(err, writeAttribute(filepath.Join("/sys/class/scsi_host", host, "scan"), "- - -"))
 	}
 	return err
 }
@@ -197,10 +197,10 @@ func (fibreChannel) links(u *use) (links []string) {
 	v := u.source.Spec.FC
 	for _, wwn := range v.TargetWWNs {
 		suffix := fmt.Sprintf("fc-0x%s-lun-%d", strings.ToLower(wwn), *v.Lun)
-		links = append(links, linksIn(u, "by-path", func(name string) bool { return name == suffix || strings.HasSuffix(name, "-"+suffix) })...)
+		links = append(links, linksIn("by-path", func(name string) bool { return name == suffix || strings.HasSuffix(name, "-"+suffix) })...)
 	}
 	for _, id := range v.WWIDs {
-		links = append(links, linksIn(u, "by-id", func(name string) bool { return name == "scsi-"+strings.ReplaceAll(id, " ", "_") })...)
+		links = append(links, linksIn("by-id", func(name string) bool { return name == "scsi-"+strings.ReplaceAll(id, " ", "_") })...)
 	}
 	return links
 }
