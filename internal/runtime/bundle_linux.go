@@ -11,6 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/proa-project/proa/internal/runtime/cgroup"
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 	"github.com/proa-project/proa/internal/runtime/mounts"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
 )
@@ -47,7 +48,7 @@ func (r *Runtime) writeBundle(id string, spec *specs.Spec, h *handler, limits *r
 			return err
 		}
 	}
-	return save(filepath.Join(r.bundle(id), specFile), spec)
+	return jsonfile.Save(filepath.Join(r.bundle(id), specFile), spec)
 }
 
 func (r *Runtime) newLaunch(id, parent string, h *handler, scratch, verb string, args ...string) supervisor.Launch {

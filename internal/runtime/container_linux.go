@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 	"github.com/proa-project/proa/internal/runtime/mounts"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
 )
@@ -144,7 +145,7 @@ func (r *Runtime) create(c *container, config *runtimeapi.ContainerConfig) error
 	if err := r.writeBundle(c.id, spec, c.handler, config.GetLinux().GetResources()); err != nil {
 		return err
 	}
-	return save(filepath.Join(r.containerDir(c.id), recordFile), c.containerRecord)
+	return jsonfile.Save(filepath.Join(r.containerDir(c.id), recordFile), c.containerRecord)
 }
 
 // StartContainer returns once the container's status says that it runs, or has ended.
@@ -347,7 +348,7 @@ func (r *Runtime) UpdateContainerResources(_ context.Context, id string, resourc
 	proto.Merge(c.Status.Resources, resources)
 	record := c.containerRecord
 	r.mu.Unlock()
-	return save(filepath.Join(r.containerDir(c.id), recordFile), record)
+	return jsonfile.Save(filepath.Join(r.containerDir(c.id), recordFile), record)
 }
 
 // ReopenContainerLog implements cri.RuntimeService.

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
 )
 
@@ -82,7 +83,7 @@ func (r *Runtime) advance(c *container, progress supervisor.Progress) {
 	default:
 		progress.Reason = "Error"
 	}
-	r.warn("record a container's exit", save(filepath.Join(r.containerDir(c.id), exitFile), progress))
+	r.warn("record a container's exit", jsonfile.Save(filepath.Join(r.containerDir(c.id), exitFile), progress))
 	change(runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT, func(s *runtimeapi.ContainerStatus) {
 		s.State, s.FinishedAt, s.ExitCode = runtimeapi.ContainerState_CONTAINER_EXITED, progress.FinishedAt, progress.ExitCode
 		s.Reason, s.Message = progress.Reason, progress.Message

@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -71,25 +70,6 @@ func (l layout) lock() (*flock.Flock, error) {
 		err = fmt.Errorf("%w; stop it first", ErrRunning)
 	}
 	return lock, err
-}
-
-func save[T any](path string, value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
-}
-
-func load[T any](path string, into *T) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, into)
 }
 
 // writeReadable writes a file for any user in a container, whatever our umask is.

@@ -13,6 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/proa-project/proa/internal/runtime/cgroup"
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 	"github.com/proa-project/proa/internal/runtime/mounts"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
 )
@@ -63,7 +64,7 @@ func errLater(path string) error { return fmt.Errorf("%s is from a later release
 
 func (r *Runtime) recoverSandbox(id string) error {
 	var record sandboxRecord
-	err := load(r.sandboxRecord(id), &record)
+	err := jsonfile.Load(r.sandboxRecord(id), &record)
 	if record.Format > recordFormat {
 		return errLater(r.sandboxRecord(id))
 	}
@@ -72,7 +73,7 @@ func (r *Runtime) recoverSandbox(id string) error {
 	}
 	s := r.newSandbox(record)
 	lost := slices.ContainsFunc(s.namespaces(), func(ns namespace) bool { return !isNamespace(s.pinned(ns.file)) })
-	if !lost && load(s.file(readyFile), &s.Status.Network) == nil {
+	if !lost && jsonfile.Load(s.file(readyFile), &s.Status.Network) == nil {
 		s.Status.State = runtimeapi.PodSandboxState_SANDBOX_READY
 	}
 	r.sandboxes[id], r.names[s.name] = s, id
@@ -83,7 +84,7 @@ func (r *Runtime) recoverSandbox(id string) error {
 func (r *Runtime) recoverContainer(id string) error {
 	var record containerRecord
 	dir := r.containerDir(id)
-	err := load(filepath.Join(dir, recordFile), &record)
+	err := jsonfile.Load(filepath.Join(dir, recordFile), &record)
 	if record.Format > recordFormat {
 		return errLater(dir)
 	}
@@ -101,7 +102,7 @@ func (r *Runtime) recoverContainer(id string) error {
 	}
 	var progress supervisor.Progress
 	switch {
-	case load(filepath.Join(dir, exitFile), &progress) == nil:
+	case jsonfile.Load(filepath.Join(dir, exitFile), &progress) == nil:
 	case exists(filepath.Join(r.bundle(id), specFile)):
 		if progress, err = supervisor.ReadProgress(r.bundle(id)); err != nil {
 			return err

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 	"github.com/proa-project/proa/internal/runtime/mounts"
 )
 
@@ -132,7 +133,7 @@ func (r *Runtime) RunPodSandbox(ctx context.Context, config *runtimeapi.PodSandb
 }
 
 func (r *Runtime) setUp(ctx context.Context, s *sandbox, config *runtimeapi.PodSandboxConfig, h *handler) error {
-	if err := errors.Join(save(r.sandboxRecord(s.id), s.sandboxRecord), s.makePrivateDir(s.dir)); err != nil {
+	if err := errors.Join(jsonfile.Save(r.sandboxRecord(s.id), s.sandboxRecord), s.makePrivateDir(s.dir)); err != nil {
 		return err
 	}
 	if err := errors.Join(s.makeNamespaces(), s.makeFiles(config.DnsConfig)); err != nil {
@@ -160,7 +161,7 @@ func (r *Runtime) setUp(ctx context.Context, s *sandbox, config *runtimeapi.PodS
 			return fmt.Errorf("make the pod's process namespace: %w", err)
 		}
 	}
-	return save(s.file(readyFile), s.Status.Network)
+	return jsonfile.Save(s.file(readyFile), s.Status.Network)
 }
 
 // makeFiles makes what the pod's containers share: hostname, resolv.conf and /dev/shm.

@@ -23,6 +23,7 @@ import (
 	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
 	utilexec "k8s.io/utils/exec"
 
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 	"github.com/proa-project/proa/internal/runtime/supervisor"
 )
 
@@ -116,7 +117,7 @@ func (r *Runtime) execLaunch(id string, command []string, tty bool) (supervisor.
 		return supervisor.Launch{}, errors.New("no command specified, or the pod's runtime handler is no longer configured")
 	}
 	var spec struct{ Process specs.Process }
-	if err := load(filepath.Join(r.bundle(c.id), specFile), &spec); err != nil {
+	if err := jsonfile.Load(filepath.Join(r.bundle(c.id), specFile), &spec); err != nil {
 		return supervisor.Launch{}, err
 	}
 	process, scratch := spec.Process, "exec-"+newID()[:16]
@@ -125,7 +126,7 @@ func (r *Runtime) execLaunch(id string, command []string, tty bool) (supervisor.
 		process.Env = append(process.Env, "TERM=xterm")
 	}
 	launch := r.newLaunch(c.id, c.sandbox.CgroupParent, c.handler, scratch, "exec", "--process", filepath.Join(r.bundle(c.id), scratch))
-	return launch, save(launch.Scratch, process)
+	return launch, jsonfile.Save(launch.Scratch, process)
 }
 
 // pipes returns both ends of the wanted standard streams. The others lead to /dev/null.

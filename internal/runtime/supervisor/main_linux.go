@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 )
 
 const (
@@ -155,7 +157,7 @@ func (s *server) watch(p *peer) {
 
 // record saves a container's progress and tells the watchers.
 func (s *server) record(id string, progress Progress) {
-	if err := writeJSON(filepath.Join(Bundle(s.dir, id), progressFile), progress); err != nil {
+	if err := jsonfile.Save(filepath.Join(Bundle(s.dir, id), progressFile), progress); err != nil {
 		fmt.Fprintln(os.Stderr, "supervisor:", err)
 	}
 	s.mu.Lock()

@@ -9,7 +9,6 @@
 package supervisor
 
 import (
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"net"
@@ -17,6 +16,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 )
 
 // version is that of the protocol. A connection opens with it as one byte, which carries any file
@@ -107,29 +108,10 @@ func Bundle(dir, id string) string { return filepath.Join(dir, "containers", id)
 // ReadProgress returns what is recorded in a bundle: nothing, before the container is started.
 func ReadProgress(bundle string) (Progress, error) {
 	var p Progress
-	if err := readJSON(filepath.Join(bundle, progressFile), &p); !errors.Is(err, fs.ErrNotExist) {
+	if err := jsonfile.Load(filepath.Join(bundle, progressFile), &p); !errors.Is(err, fs.ErrNotExist) {
 		return p, err
 	}
 	return p, nil
-}
-
-func readJSON[T any](path string, into *T) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, into)
-}
-
-func writeJSON[T any](path string, value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
 }
 
 // receive reads one byte, and the descriptors that came with it.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 )
 
 var errNotRunning = errors.New("the container is not running")
@@ -77,7 +79,7 @@ func (s *server) start(id string, spec Task) error {
 }
 
 func (s *server) run(t *task, bundle string, spec Task) (*child, error) {
-	if err := errors.Join(writeJSON(filepath.Join(bundle, taskFile), spec), t.log.reopen()); err != nil {
+	if err := errors.Join(jsonfile.Save(filepath.Join(bundle, taskFile), spec), t.log.reopen()); err != nil {
 		return nil, err
 	}
 	var console *Console
@@ -156,7 +158,7 @@ func (s *server) adopt(id string) {
 	bundle := Bundle(s.dir, id)
 	var spec Task
 	progress, _ := ReadProgress(bundle)
-	if progress.FinishedAt != 0 || readJSON(filepath.Join(bundle, taskFile), &spec) != nil {
+	if progress.FinishedAt != 0 || jsonfile.Load(filepath.Join(bundle, taskFile), &spec) != nil {
 		return
 	}
 	t, _ := s.newTask(id, spec)

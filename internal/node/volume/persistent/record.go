@@ -12,6 +12,7 @@ import (
 	"github.com/google/renameio/v2/maybe"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/proa-project/proa/internal/runtime/jsonfile"
 	"github.com/proa-project/proa/internal/volumes"
 )
 
@@ -90,7 +91,7 @@ func (m *Manager) readRecords() error {
 				continue
 			}
 			var r record
-			if err := readJSON(filepath.Join(dir, file.Name()), &r); err != nil || r.Source == nil || m.driverOf(r.Source) == nil {
+			if err := jsonfile.Load(filepath.Join(dir, file.Name()), &r); err != nil || r.Source == nil || m.driverOf(r.Source) == nil {
 				m.Log.Warn("cannot read a volume's record, so its mount will be detached without its driver", "file", filepath.Join(dir, file.Name()), "error", err)
 				continue
 			}
@@ -99,20 +100,12 @@ func (m *Manager) readRecords() error {
 			u.needsAttachment = r.Attached
 			u.recorded.Store(true)
 			var p published
-			if readJSON(u.recordPath(publishedSuffix), &p) == nil && p.Boot == m.BootID {
+			if jsonfile.Load(u.recordPath(publishedSuffix), &p) == nil && p.Boot == m.BootID {
 				u.inherited = &p
 			}
 		}
 	}
 	return ignoreMissing(err)
-}
-
-func readJSON[T any](path string, into *T) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(text, into)
 }
 
 func ignoreMissing(err error) error {
