@@ -207,6 +207,7 @@ func Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	// It asks again and again, as a sandbox that is starting does not listen yet, and ctx could not end a wait for the lock.
 	for ; ; time.Sleep(10 * time.Millisecond) {
 		switch lock, err := p.claim(); {
 		case errors.Is(err, fs.ErrNotExist):

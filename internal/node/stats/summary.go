@@ -97,7 +97,7 @@ func (c *Collector) cpu() (boot time.Time, _ *statsapi.CPUStats, err error) {
 		if _, c.last, err = host.ReadCPU(); err != nil {
 			return boot, nil, err
 		}
-		time.Sleep(moment)
+		time.Sleep(moment) // a rate takes two readings
 	}
 	boot, busy, err := host.ReadCPU()
 	if elapsed := time.Since(c.lastAt); fresh || elapsed >= time.Second {

@@ -73,7 +73,7 @@ func serve(dir string) error {
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
-			time.Sleep(100 * time.Millisecond)
+			time.Sleep(100 * time.Millisecond) // nothing announces that a descriptor is free
 			continue
 		}
 		if err != nil {

@@ -88,7 +88,8 @@ func (r *reaper) claim(c *child, p Process) chan exit {
 func (r *reaper) watchStranger(p Process, exited chan exit) {
 	end := p.await()
 	if end.lost {
-		time.Sleep(time.Second) // for it to be handed to us, and reaped
+		// If it is handed to us, reap reports it at once. Nothing tells us that it never will be.
+		time.Sleep(time.Second)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
