@@ -129,7 +129,7 @@ func (d *Disk) touch(path string) error {
 }
 
 func (d *Disk) open(files vfs.FS, readOnly bool, damaged func(error)) (*pebble.DB, error) {
-	return pebble.Open(files.PathJoin(d.dir, version), &pebble.Options{
+	options := &pebble.Options{
 		FS:                 files,
 		ReadOnly:           readOnly,
 		Logger:             logger{d.log},
@@ -138,7 +138,11 @@ func (d *Disk) open(files vfs.FS, readOnly bool, damaged func(error)) (*pebble.D
 		CacheSize:          1 << 20, // the database is read once, at start
 		MemTableSize:       8 << 20,
 		DisableTableStats:  true,
-	})
+	}
+	// The default is the same scheduler with a ticker of 100 ms, which would be most of an idle cluster's work. It
+	// only looks for a raised limit on compactions, and ours stays at one: the end of each starts the next.
+	options.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
+	return pebble.Open(files.PathJoin(d.dir, version), options)
 }
 
 // Load implements [store.Disk].
