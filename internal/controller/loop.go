@@ -44,7 +44,8 @@ type Next struct {
 	// At is when to sync again even if nothing changes. It replaces the time given before.
 	At time.Time
 	// Examined is how many objects the sync looked at. A key with thousands rests between syncs, in
-	// proportion, so that a stream of changes to them costs linear time and not quadratic.
+	// proportion, so that a stream of changes to them costs linear time and not quadratic. A loop's
+	// keys rest one after another, so that many such keys cost no more than one.
 	Examined int
 }
 
@@ -61,6 +62,7 @@ type Loop[K comparable] struct {
 	keys    map[K]*keyState
 	queue   []K
 	workers int
+	rested  time.Time // when the last rest that a key was given ends
 	stopped sync.WaitGroup
 }
 
@@ -228,7 +230,7 @@ func (l *Loop[K]) work(ctx context.Context) {
 		}
 		l.mu.Lock()
 
-		state.finish(next, err)
+		state.finish(next.At, l.restAfter(next.Examined), err)
 		l.schedule(key, state)
 	}
 	l.workers--
@@ -244,14 +246,20 @@ func (l *Loop[K]) syncContained(ctx context.Context, key K) (next Next, err erro
 	return l.sync(ctx, key)
 }
 
-func (s *keyState) finish(next Next, err error) {
+func (l *Loop[K]) restAfter(examined int) time.Duration {
+	rest := time.Duration(examined) * restPerObject
+	if rest < shortestRest {
+		return 0
+	}
+	rest += max(time.Until(l.rested), 0)
+	l.rested = time.Now().Add(rest)
+	return rest
+}
+
+func (s *keyState) finish(at time.Time, rest time.Duration, err error) {
 	now := time.Now()
 	s.running = false
-	s.asked = Earliest(s.asked, next.At)
-	rest := time.Duration(next.Examined) * restPerObject
-	if rest < shortestRest {
-		rest = 0
-	}
+	s.asked = Earliest(s.asked, at)
 	switch {
 	case err == nil:
 		s.failures, s.conflicts = 0, 0

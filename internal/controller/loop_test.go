@@ -66,6 +66,17 @@ func TestSyncRunsAtTheTimeThatItAskedFor(t *testing.T) {
 	wantTimes(t, timesOf(t, again, func(l *Loop[string]) { l.Wake("key") }), 0, time.Minute)
 }
 
+func TestLargeKeysRestOneAfterAnother(t *testing.T) {
+	const examined = 1000
+	large := func(int) (Next, error) { return Next{Examined: examined}, nil }
+	wantTimes(t, timesOf(t, large, func(l *Loop[string]) {
+		for _, key := range []string{"a", "b", "a", "b"} {
+			l.Wake(key)
+			synctest.Wait()
+		}
+	}), 0, 0, examined*restPerObject, 2*examined*restPerObject)
+}
+
 func TestFailuresAndPanicsBackOffDespiteWakes(t *testing.T) {
 	flaky := func(call int) (Next, error) {
 		if call == 2 {

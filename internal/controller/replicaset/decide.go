@@ -1,6 +1,8 @@
 package replicaset
 
 import (
+	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -57,6 +59,13 @@ func decide(s spec, owned []*corev1.Pod, createAfter, now time.Time) plan {
 		p.delete = append(p.delete, ended[:max(len(ended)-keep, 0)]...)
 	}
 	return p
+}
+
+// countsTheSame reports whether a change to a pod, such as its binding, is nothing to its owner.
+func countsTheSame(a, b *corev1.Pod) bool {
+	return a.UID == b.UID && a.Status.Phase == b.Status.Phase && a.DeletionTimestamp.Equal(b.DeletionTimestamp) &&
+		maps.Equal(a.Labels, b.Labels) && reflect.DeepEqual(a.OwnerReferences, b.OwnerReferences) &&
+		reflect.DeepEqual(pods.Condition(&a.Status, corev1.PodReady), pods.Condition(&b.Status, corev1.PodReady))
 }
 
 // count also returns when the counts will next change with no pod changing.

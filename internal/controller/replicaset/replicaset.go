@@ -58,9 +58,14 @@ func run[T object.Object](ctx context.Context, env controller.Env, k kind[T]) er
 	r := &replicator[T]{kind: k, env: env}
 	loop := controller.NewLoop(k.name, env.Log, r.sync)
 	var selectors controller.Selectors
+	wakeClaimants := controller.WakeClaimants[*corev1.Pod](loop, k.name, &selectors)
 	return loop.Run(ctx,
 		controller.Selecting(loop.Wake, &selectors, k.objects, k.selector),
-		controller.Claimable(loop, client.Pods(env.Client), k.name, &selectors))
+		controller.On(client.Pods(env.Client), func(before, after *corev1.Pod) {
+			if before == nil || after == nil || !countsTheSame(before, after) {
+				wakeClaimants(before, after)
+			}
+		}))
 }
 
 func (r *replicator[T]) sync(ctx context.Context, key object.Key) (controller.Next, error) {

@@ -138,6 +138,9 @@ func (d *Disk) open(files vfs.FS, readOnly bool, damaged func(error)) (*pebble.D
 		CacheSize:          1 << 20, // the database is read once, at start
 		MemTableSize:       8 << 20,
 		DisableTableStats:  true,
+		// Compacting is for the sake of reads, so it is put off, and writes do not wait for it.
+		L0CompactionThreshold: 16,
+		L0StopWritesThreshold: 1000,
 	}
 	// The default is the same scheduler with a ticker of 100 ms, which would be most of an idle cluster's work. It
 	// only looks for a raised limit on compactions, and ours stays at one: the end of each starts the next.
