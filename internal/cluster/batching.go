@@ -10,17 +10,29 @@ import (
 	"time"
 )
 
-// batchBytes is how much a connection holds back before its writers wait.
-const batchBytes = 32 << 10
+const (
+	// batchBytes is how much a connection holds back before its writers wait.
+	batchBytes = 32 << 10
+	// lastWrites is how long a server that stops waits for clients that do not read, all of them together.
+	lastWrites = 250 * time.Millisecond
+)
 
-type batchingListener struct{ net.Listener }
+type batchingListener struct {
+	net.Listener
+	serving context.Context
+	cutOff  func() time.Time // when writing ends; it is not asked until serving has
+}
 
-func (l batchingListener) Accept() (net.Conn, error) {
+func newBatchingListener(serving context.Context, inner net.Listener) *batchingListener {
+	return &batchingListener{inner, serving, sync.OnceValue(func() time.Time { return time.Now().Add(lastWrites) })}
+}
+
+func (l *batchingListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	c := &batchingConn{Conn: conn}
+	c := &batchingConn{Conn: conn, listener: l}
 	c.sent.L = &c.mu
 	return c, nil
 }
@@ -42,6 +54,7 @@ func batchHTTP2(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 // each frame of an answer, and those calls are a fifth of a small request's cost.
 type batchingConn struct {
 	net.Conn
+	listener *batchingListener
 	mu       sync.Mutex
 	sent     sync.Cond // signalled when sending ends
 	batching bool
@@ -108,6 +121,8 @@ func (c *batchingConn) SetWriteDeadline(t time.Time) error {
 		c.mu.Lock()
 		_ = c.drain() // the next write reports it
 		c.mu.Unlock()
+	} else if c.listener.serving.Err() != nil { // the server closes one connection after another
+		t = c.listener.cutOff()
 	}
 	return c.Conn.SetWriteDeadline(t)
 }

@@ -2,23 +2,27 @@ package cluster
 
 import (
 	"bytes"
+	"context"
+	"crypto/tls"
 	"io"
 	"math/rand/v2"
 	"net"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/proa-project/proa/internal/cluster/pki"
 )
 
-func batchedPipe() (*batchingConn, net.Conn) {
+func batchedPipe(l *batchingListener) (*batchingConn, net.Conn) {
 	near, far := net.Pipe()
-	c := &batchingConn{Conn: near, batching: true}
+	c := &batchingConn{Conn: near, listener: l, batching: true}
 	c.sent.L = &c.mu
 	return c, far
 }
 
 func TestBatchedWritesArriveWholeAndInOrder(t *testing.T) {
-	c, far := batchedPipe()
+	c, far := batchedPipe(newBatchingListener(t.Context(), nil))
 	random := rand.NewChaCha8([32]byte{})
 	want := make([]byte, 4<<20)
 	_, _ = random.Read(want)
@@ -36,7 +40,7 @@ func TestBatchedWritesArriveWholeAndInOrder(t *testing.T) {
 
 func TestAClientThatStopsReadingHoldsLittleAndCanBeCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, _ := batchedPipe()
+		c, _ := batchedPipe(newBatchingListener(t.Context(), nil))
 		_ = c.SetWriteDeadline(time.Now().Add(time.Minute))
 		accepted := 0
 		for n := 1; n > 0; accepted += n {
@@ -44,6 +48,35 @@ func TestAClientThatStopsReadingHoldsLittleAndCanBeCutOff(t *testing.T) {
 		}
 		if accepted > 3*batchBytes {
 			t.Errorf("it took %d bytes", accepted)
+		}
+	})
+}
+
+func TestClientsThatStopReadingDoNotHoldUpAStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ca, err := pki.NewAuthority("test")
+		if err != nil {
+			t.Fatal(err)
+		}
+		serving, stop := context.WithCancel(t.Context())
+		listener := newBatchingListener(serving, nil)
+		var conns []*tls.Conn
+		for range 3 {
+			near, far := batchedPipe(listener)
+			go func() { _ = tls.Client(far, &tls.Config{InsecureSkipVerify: true}).Handshake() }() // and it reads no more
+			conn := tls.Server(near, &tls.Config{Certificates: []tls.Certificate{*ca.TLS()}})
+			if _, err := conn.Write([]byte("an answer")); err != nil {
+				t.Fatal(err)
+			}
+			conns = append(conns, conn)
+		}
+		stop()
+		began := time.Now()
+		for _, conn := range conns {
+			_ = conn.Close()
+		}
+		if took := time.Since(began); took != lastWrites {
+			t.Errorf("closing took %s, want %s", took, lastWrites)
 		}
 	})
 }

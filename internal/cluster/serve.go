@@ -82,7 +82,7 @@ func (s *Server) serve(ctx context.Context, handler *apiserver.Server) error {
 		IdleTimeout:       90 * time.Second,
 		ErrorLog:          slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug), // mostly strangers' failed handshakes
 	}
-	return Serve(ctx, server, func() error { return server.ServeTLS(batchingListener{s.listener}, "", "") })
+	return Serve(ctx, server, func() error { return server.ServeTLS(newBatchingListener(ctx, s.listener), "", "") })
 }
 
 // Serve calls serve, which starts the server, and closes it with all its connections when ctx ends.
