@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"reflect"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -40,24 +39,6 @@ func runServer(ctx context.Context, c *config.Config, server, token string, out 
 		return err
 	}
 	return up(ctx, c, out)
-}
-
-// inherit gives a server that has joined the cluster's settings, wherever it has none of its own.
-func inherit(c *config.Config) error {
-	common, err := state.Inherited(c.DataDir)
-	if common == nil {
-		return err
-	}
-	if reflect.DeepEqual(c.Network, config.Default().Network) {
-		c.Network = common.Network
-	}
-	if c.TokenIssuer == "" {
-		c.TokenIssuer = common.TokenIssuer
-	}
-	if c.CertificateNames == nil {
-		c.CertificateNames = common.CertificateNames
-	}
-	return nil
 }
 
 // onServer makes a command that acts on a server's data folder.

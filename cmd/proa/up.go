@@ -11,6 +11,7 @@ import (
 	"github.com/proa-project/proa/internal/cluster"
 	"github.com/proa-project/proa/internal/cluster/agent"
 	"github.com/proa-project/proa/internal/cluster/config"
+	"github.com/proa-project/proa/internal/cluster/state"
 	"github.com/proa-project/proa/internal/machine/service"
 	"github.com/proa-project/proa/internal/manifest"
 )
@@ -45,8 +46,12 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := inherit(c); err != nil {
+	common, err := state.Inherited(c.DataDir)
+	if err != nil {
 		return err
+	}
+	if common != nil {
+		c.Inherit(*common)
 	}
 	machine, err := agent.Inspect(c)
 	if err != nil {

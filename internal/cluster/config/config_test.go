@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/proa-project/proa/internal/cluster/config"
+	"github.com/proa-project/proa/internal/cluster/state"
+	"github.com/proa-project/proa/internal/network"
 )
 
 func parse(t *testing.T, dir, file string, arguments ...string) (*config.Config, error) {
@@ -74,5 +77,22 @@ func TestAWrongSettingIsRefusedByName(t *testing.T) {
 		if _, err := parse(t, t.TempDir(), file); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", file, err, want)
 		}
+	}
+}
+
+func TestAServerWithASettingOfItsOwnInheritsTheRest(t *testing.T) {
+	c, err := parse(t, t.TempDir(), "node: {name: b, externalCloud: true}\ncertificateNames: [b.example]\nnetwork: {forwarders: [192.0.2.53]}")
+	if err != nil {
+		t.Fatal(err)
+	}
+	ranges := network.Ranges{Pods: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16")}, Services: []netip.Prefix{netip.MustParsePrefix("10.2.0.0/16")}}
+	c.Inherit(state.Common{
+		Network:     network.Settings{Ranges: ranges, Domain: "example.internal", NoIngress: true},
+		TokenIssuer: "https://issuer.example", CertificateNames: []string{"a.example"},
+	})
+	n := c.Network
+	got := fmt.Sprintln(n.Ranges, n.Domain, n.NoIngress, c.TokenIssuer, n.Forwarders, n.NoLoadBalancer, c.CertificateNames)
+	if want := "{[10.1.0.0/16] [10.2.0.0/16]} example.internal true https://issuer.example [192.0.2.53:53] true [b.example]\n"; got != want {
+		t.Errorf("got %swant %s", got, want)
 	}
 }
