@@ -50,8 +50,17 @@ func checkOwner(kubeletDir, dataDir string) error {
 	if sign := foreignSign(kubeletDir); sign != "" {
 		return fmt.Errorf("%s belongs to another kubelet (it holds %s); remove that one, with kubeadm reset or k3s-uninstall.sh, or use proa sandbox", kubeletDir, sign)
 	}
-	if other := owner(kubeletDir); other != "" && !sameDir(other, dataDir) && hasPods(kubeletDir) {
+	other := owner(kubeletDir)
+	if other == "" || sameDir(other, dataDir) {
+		return nil
+	}
+	if hasPods(kubeletDir) {
 		return fmt.Errorf("%s holds the pods of the cluster in %s; pass that as --data-dir, or remove it with: proa reset --data-dir %[2]s", kubeletDir, other)
+	}
+	lock := lockOf(other)
+	defer func() { _ = lock.Close() }()
+	if free, err := lock.TryRLock(); err == nil && !free { // its pods may come at any time
+		return fmt.Errorf("proa is running on %s, whose node this machine is; stop it first, or use proa sandbox", other)
 	}
 	return nil
 }

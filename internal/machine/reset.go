@@ -16,6 +16,11 @@ func dataEntries() []string {
 	return []string{"store", "keys.json", "member.json", "volumes", "admin.conf", "etcd", "etcd.json", "servers.json", "address", "restoring", "set-aside"}
 }
 
+// lockOf returns the lock that a running proa holds, and does not make its file.
+func lockOf(dataDir string) *flock.Flock {
+	return flock.New(filepath.Join(dataDir, "lock"), flock.SetFlag(os.O_RDONLY))
+}
+
 // Reset removes the cluster whose data lies in dataDir, and its node if that is this machine. It
 // changes nothing while either runs.
 func Reset(ctx context.Context, dataDir string) error {
@@ -24,7 +29,7 @@ func Reset(ctx context.Context, dataDir string) error {
 		return err
 	}
 	// Proa's folders are known by this file. In any other, the same names are somebody else's.
-	lock := flock.New(filepath.Join(dataDir, "lock"), flock.SetFlag(os.O_RDONLY))
+	lock := lockOf(dataDir)
 	ours, err := lock.TryLock()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
