@@ -13,7 +13,7 @@ import (
 
 // dataEntries is what a server or a node keeps in its data folder, besides the runtime's part.
 func dataEntries() []string {
-	return []string{"store", "keys.json", "member.json", "volumes", "admin.conf", "etcd", "etcd.json", "servers.json", "address", "restoring", "set-aside"}
+	return []string{"store", "keys.json", "member.json", "volumes", "admin.conf", "etcd", "etcd.json", "servers.json", "address", "restoring", "restoring.new", "set-aside"}
 }
 
 // lockOf returns the lock that a running proa holds, and does not make its file.

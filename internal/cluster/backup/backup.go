@@ -133,7 +133,7 @@ func Check(objects []*store.Write, keys *pki.Keys) error {
 
 // Save puts what write gives at a path, for its owner alone to read, unless write fails.
 func Save(path string, write func(io.Writer) error) error {
-	file, err := os.CreateTemp(filepath.Dir(path), unfinishedPattern)
+	file, err := os.CreateTemp(filepath.Dir(path), unfinishedPrefix)
 	if err != nil {
 		return err
 	}

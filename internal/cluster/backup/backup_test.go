@@ -67,3 +67,22 @@ func TestScheduledBackupsKeepTheNewestAndAFailureDeletesNone(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatAKilledBackupLeftIsRemoved(t *testing.T) {
+	s, now := Schedule{Dir: t.TempDir()}, time.Now()
+	ages := map[string]time.Duration{unfinishedPrefix + "killed": 2 * abandonedAfter, unfinishedPrefix + "running": 0, "mine.backup": 2 * abandonedAfter}
+	for name, age := range ages {
+		path := filepath.Join(s.Dir, name)
+		if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Chtimes(path, now, now.Add(-age))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := s.take(now, func(io.Writer) error { return nil }); err != nil {
+		t.Fatal(err)
+	}
+	for name := range ages {
+		if _, err := os.Stat(filepath.Join(s.Dir, name)); (err != nil) != (name == unfinishedPrefix+"killed") {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -16,9 +17,11 @@ import (
 
 const (
 	// nameLayout sorts by time, and marks the files that retention may delete.
-	nameLayout        = "scheduled-20060102T150405Z.backup"
-	unfinishedPattern = ".unfinished-backup-*"
-	defaultKeep       = 7
+	nameLayout       = "scheduled-20060102T150405Z.backup"
+	unfinishedPrefix = ".unfinished-backup-"
+	// abandonedAfter is how long after its last write an unfinished file is taken to be a killed process's.
+	abandonedAfter = time.Hour
+	defaultKeep    = 7
 )
 
 // Schedule says when a server backs itself up. The zero value is never.
@@ -90,6 +93,7 @@ func (s Schedule) take(now time.Time, write func(io.Writer) error) error {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return err
 	}
+	s.removeAbandoned(now)
 	if err := Save(s.path(now), write); err != nil {
 		return err
 	}
@@ -99,4 +103,16 @@ func (s Schedule) take(now time.Time, write func(io.Writer) error) error {
 		errs = append(errs, os.Remove(s.path(at)))
 	}
 	return errors.Join(errs...)
+}
+
+func (s Schedule) removeAbandoned(now time.Time) {
+	entries, _ := os.ReadDir(s.Dir)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), unfinishedPrefix) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && now.Sub(info.ModTime()) > abandonedAfter {
+			_ = os.Remove(filepath.Join(s.Dir, entry.Name())) // the next backup tries again
+		}
+	}
 }
