@@ -86,3 +86,11 @@ func TestWhatAKilledBackupLeftIsRemoved(t *testing.T) {
 		}
 	}
 }
+
+func TestAScheduleNeedsMoreThanATimeZone(t *testing.T) {
+	for when, good := range map[string]bool{"TZ=UTC": false, "CRON_TZ=UTC": false, "CRON_TZ=UTC ": false, "CRON_TZ=UTC 0 3 * * *": true} {
+		if err := (Schedule{When: when}).Check(); (err == nil) != good {
+			t.Errorf("%q: %v", when, err)
+		}
+	}
+}

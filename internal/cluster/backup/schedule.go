@@ -40,6 +40,9 @@ func (s Schedule) Check() error {
 	if s == (Schedule{}) {
 		return nil
 	}
+	if strings.Contains(s.When, "TZ=") && !strings.Contains(s.When, " ") { // on which the parser panics
+		return errors.New("setting backup.schedule: a cron expression must follow the time zone")
+	}
 	times, err := cron.ParseStandard(s.When)
 	if err == nil && times.Next(time.Now()).IsZero() {
 		err = errors.New("that time never comes")
