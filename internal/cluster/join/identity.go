@@ -13,8 +13,6 @@ import (
 	"net/url"
 	"os"
 
-	"github.com/moby/sys/atomicwriter"
-
 	"github.com/proa-project/proa/internal/cluster/pki"
 )
 
@@ -72,7 +70,7 @@ func (id *identity) save(path string) error {
 	if err != nil {
 		return err
 	}
-	return atomicwriter.WriteFile(path, data, 0o600)
+	return pki.WritePrivate(path, data)
 }
 
 // newIdentity fetches the CA that a token pins, and makes a key.
