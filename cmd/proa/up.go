@@ -82,6 +82,9 @@ func up(ctx context.Context, c *config.Config, out io.Writer) error {
 		FlexVolumeDir:    c.Node.FlexVolumeDir,
 		Log:              log,
 	})
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		return nil // it was interrupted, as while it waits for other servers
+	}
 	if err != nil {
 		return err
 	}
