@@ -43,16 +43,21 @@ func (m *Machine) RunIn(ctx context.Context, server *cluster.Server, log *slog.L
 	name := m.config.Node.Name
 	c := server.Client("system:node:"+name, "kubelet", user.NodesGroup)
 	server.ServeIngress(m.addresses)
-	var hosts []string
-	for _, address := range m.addresses {
-		hosts = append(hosts, address.String())
-	}
-	issued := server.Keys.CA.Renewing(pki.Server("system:node:"+name, hosts...))
-	api := m.port(c, server.Keys.CA.Certificate, func(context.Context) (*tls.Certificate, error) { return issued() }, log)
+	api := m.port(c, server.Keys.CA.Certificate, m.certifiedBy(server.Keys.CA), log)
 	return m.start(ctx, c, c, log, server.Go, func(handler http.Handler) {
 		server.ServeNode(name, handler)
 		server.Go(func(ctx context.Context) error { return api.Serve(ctx, handler) })
 	})
+}
+
+// certifiedBy is what [join.Member.Serving] is, for a node whose process holds the authority.
+func (m *Machine) certifiedBy(ca *pki.Pair) func(context.Context) (*tls.Certificate, error) {
+	var hosts []string
+	for _, address := range m.addresses {
+		hosts = append(hosts, address.String())
+	}
+	issued := ca.Renewing(pki.Server("system:node:"+m.config.Node.Name, hosts...))
+	return func(context.Context) (*tls.Certificate, error) { return issued() }
 }
 
 func nodeAddresses(c *config.Config) ([]netip.Addr, error) {
