@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/proa-project/proa/internal/cluster/config"
 	"github.com/proa-project/proa/internal/cluster/join"
 	"github.com/proa-project/proa/internal/cluster/pki"
 )
@@ -22,7 +21,7 @@ machine, and lets any number of machines join until it expires.`,
 		Example: "  sudo proa token --ttl 10m",
 		Args:    cobra.NoArgs,
 	}
-	dataDir := command.Flags().String("data-dir", config.DefaultDataDir(), "the server's data `folder`")
+	dataDir := serverDataDir(command)
 	ttl := command.Flags().Duration("ttl", time.Hour, "how long the token is good for")
 	forServer := command.Flags().Bool("server", false, "let machines join as servers, which are given all of the cluster's keys")
 	command.RunE = func(command *cobra.Command, _ []string) error {

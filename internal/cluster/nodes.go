@@ -3,12 +3,10 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"google.golang.org/grpc/test/bufconn"
@@ -17,7 +15,6 @@ import (
 	"github.com/proa-project/proa/internal/client"
 	"github.com/proa-project/proa/internal/client/local"
 	"github.com/proa-project/proa/internal/cluster/join"
-	"github.com/proa-project/proa/internal/cluster/state"
 	"github.com/proa-project/proa/internal/object"
 	"github.com/proa-project/proa/internal/tunnel"
 )
@@ -31,7 +28,7 @@ type nodeDialer struct {
 	tunnels tunnel.Hub
 }
 
-// dialForOthers is a [state.NodeDialer] for the nodes that this server has its own way to.
+// dialForOthers reaches the nodes that this server has its own way to.
 func (s *Server) dialForOthers(ctx context.Context, node, address string) (net.Conn, error) {
 	pipe, local := s.nodes.local.Load(node)
 	switch {
@@ -39,15 +36,13 @@ func (s *Server) dialForOthers(ctx context.Context, node, address string) (net.C
 		return pipe.(*bufconn.Listener).DialContext(ctx)
 	case local:
 		return (&net.Dialer{}).DialContext(ctx, "tcp", address)
-	case slices.Contains(s.nodes.tunnels.Nodes(), node):
-		return s.nodes.tunnels.Dial(ctx, node, address)
 	}
-	return nil, fmt.Errorf("node %s %w", node, state.ErrNotConnected)
+	return s.nodes.tunnels.Dial(ctx, node, address)
 }
 
 func (s *Server) dialThrough(ctx context.Context, node, address string) (net.Conn, error) {
 	conn, err := s.dialForOthers(ctx, node, address)
-	if errors.Is(err, state.ErrNotConnected) {
+	if errors.Is(err, tunnel.ErrNotConnected) {
 		return s.state.DialThroughOthers(ctx, node, address)
 	}
 	return conn, err
@@ -73,7 +68,7 @@ func (s *Server) dial(ctx context.Context, protocol, address string) (net.Conn, 
 			return s.options.Network.Ranges.IsAt(target.Addr(), o.(*corev1.Node))
 		}})
 		for _, node := range nodes {
-			if conn, err := s.dialThrough(ctx, node.Name, address); !errors.Is(err, state.ErrNotConnected) {
+			if conn, err := s.dialThrough(ctx, node.Name, address); !errors.Is(err, tunnel.ErrNotConnected) {
 				return conn, err
 			}
 		}
@@ -91,6 +86,6 @@ func (s *Server) ServeNode(name string, handler http.Handler) {
 			BaseContext: func(net.Listener) context.Context { return ctx },
 			ErrorLog:    slog.NewLogLogger(s.options.Log.Handler(), slog.LevelWarn),
 		}
-		return Serve(ctx, server, func() error { return server.Serve(pipe) })
+		return serveUntil(ctx, server, func() error { return server.Serve(pipe) })
 	})
 }

@@ -82,11 +82,11 @@ func (s *Server) serve(ctx context.Context, handler *apiserver.Server) error {
 		IdleTimeout:       90 * time.Second,
 		ErrorLog:          slog.NewLogLogger(s.options.Log.Handler(), slog.LevelDebug), // mostly strangers' failed handshakes
 	}
-	return Serve(ctx, server, func() error { return server.ServeTLS(newBatchingListener(ctx, s.listener), "", "") })
+	return serveUntil(ctx, server, func() error { return server.ServeTLS(newBatchingListener(ctx, s.listener), "", "") })
 }
 
-// Serve calls serve, which starts the server, and closes it with all its connections when ctx ends.
-func Serve(ctx context.Context, server *http.Server, serve func() error) error {
+// serveUntil calls serve, which starts the server, and closes it with all its connections when ctx ends.
+func serveUntil(ctx context.Context, server *http.Server, serve func() error) error {
 	failed := make(chan error, 1)
 	go func() { failed <- serve() }()
 	select {

@@ -4,15 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/yamux"
 )
+
+// ErrNotConnected is the answer for a node that has no tunnel.
+var ErrNotConnected = errors.New("is not connected")
 
 // Hub is the server's end of every tunnel. The zero value has none.
 type Hub struct {
@@ -63,20 +64,13 @@ func (h *Hub) Accept(w http.ResponseWriter, r *http.Request, node string) {
 	}
 }
 
-// Nodes returns those that are connected.
-func (h *Hub) Nodes() []string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Collect(maps.Keys(h.sessions))
-}
-
 // Dial has a node connect to a TCP address, or with none to its own API.
 func (h *Hub) Dial(ctx context.Context, node, address string) (net.Conn, error) {
 	h.mu.Lock()
 	session := h.sessions[node]
 	h.mu.Unlock()
 	if session == nil {
-		return nil, fmt.Errorf("node %s is not connected", node)
+		return nil, fmt.Errorf("node %s %w", node, ErrNotConnected)
 	}
 	opened, err := session.OpenStream()
 	if err != nil {

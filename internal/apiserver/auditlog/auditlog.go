@@ -29,7 +29,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/proa-project/proa/internal/api/limits"
-
 	"github.com/proa-project/proa/internal/manifest"
 )
 

@@ -80,7 +80,7 @@ type Mux interface {
 // Mount adds the gate's routes.
 func (g *Gate) Mount(mux Mux) {
 	mux.HandleOpen(caPath, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(g.Keys.CA.Certificate.Raw) }))
-	mux.HandleOpen(joinPath, http.HandlerFunc(g.serveJoin))
+	mux.HandleOpen(joinPath, admitting(g.answer))
 	mux.Handle(servingPath, g.forMembers(g.serveCertificate))
 	mux.Handle(tunnelPath, g.forMembers(g.Tunnels.Accept))
 	mux.Handle(networkPath+"/", g.forMembers(func(w http.ResponseWriter, r *http.Request, _ string) { serveView(w, r, g.Client) }))
@@ -124,23 +124,33 @@ func (g *Gate) forMembers(serve func(w http.ResponseWriter, r *http.Request, nod
 // refusal is an answer that asking again will not change.
 type refusal struct{ error }
 
-func (g *Gate) serveJoin(w http.ResponseWriter, r *http.Request) {
-	var a application
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Minute))
-	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessage)).Decode(&a); err != nil {
-		http.Error(w, "read the application: "+err.Error(), http.StatusBadRequest)
-		return
+// admitting serves a route at which strangers apply, in JSON.
+func admitting[A, W any](admit func(*http.Request, A) (W, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var a A
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Minute))
+		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessage)).Decode(&a); err != nil {
+			http.Error(w, "read the application: "+err.Error(), http.StatusBadRequest)
+			return
+		}
+		switch welcome, err := admit(r, a); {
+		case errors.As(err, &refusal{}):
+			http.Error(w, err.Error(), http.StatusForbidden)
+		case err != nil:
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		default:
+			_ = json.NewEncoder(w).Encode(welcome)
+		}
 	}
+}
+
+func (g *Gate) answer(r *http.Request, a application) (*grant, error) {
 	certificate, err := g.admit(r.Context(), a)
-	switch {
-	case errors.As(err, &refusal{}):
-		g.Log.Debug("refused to let a machine join", "from", r.RemoteAddr, "error", err)
-		http.Error(w, err.Error(), http.StatusForbidden)
-	case err != nil:
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-	default:
-		_ = json.NewEncoder(w).Encode(grant{Certificate: certificate.Raw, Network: g.Network})
+	if err != nil {
+		g.Log.Debug("did not let a machine join", "from", r.RemoteAddr, "error", err)
+		return nil, err
 	}
+	return &grant{Certificate: certificate.Raw, Network: g.Network}, nil
 }
 
 func (g *Gate) admit(ctx context.Context, a application) (*x509.Certificate, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"time"
@@ -33,25 +34,11 @@ func Refuse(err error) error { return refusal{err} }
 
 // MountForServers adds the route at which admit answers those who have a server's token.
 func MountForServers[A, W any](mux Mux, keys *pki.Keys, admit func(context.Context, A) (W, error)) {
-	mux.HandleOpen(serverJoinPath, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var a serverApplication[A]
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Minute))
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessage)).Decode(&a); err != nil {
-			http.Error(w, "read the application: "+err.Error(), http.StatusBadRequest)
-			return
-		}
+	mux.HandleOpen(serverJoinPath, admitting(func(r *http.Request, a serverApplication[A]) (none W, _ error) {
 		if err := checkToken(a.Token, forServers(keys)); err != nil {
-			http.Error(w, err.Error()+"; a server needs one from `proa token --server`", http.StatusForbidden)
-			return
+			return none, refusal{fmt.Errorf("%w; a server needs one from `proa token --server`", err)}
 		}
-		switch welcome, err := admit(r.Context(), a.Details); {
-		case errors.As(err, &refusal{}):
-			http.Error(w, err.Error(), http.StatusForbidden)
-		case err != nil:
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		default:
-			_ = json.NewEncoder(w).Encode(welcome)
-		}
+		return admit(r.Context(), a.Details)
 	}))
 }
 

@@ -90,12 +90,7 @@ func (p *Pair) IssueFor(template *x509.Certificate, life time.Duration) (*Pair, 
 	return &Pair{certificate, key}, err
 }
 
-// Sign returns a certificate signed by p for somebody else's key.
-func (p *Pair) Sign(template *x509.Certificate, key crypto.PublicKey) (*x509.Certificate, error) {
-	return p.SignFor(template, key, Life)
-}
-
-// SignFor is Sign for a certificate with a life of its own.
+// SignFor returns a certificate signed by p for somebody else's key.
 func (p *Pair) SignFor(template *x509.Certificate, key crypto.PublicKey, life time.Duration) (*x509.Certificate, error) {
 	dated := *template
 	dated.NotBefore, dated.NotAfter = time.Now().Add(-clockSkew), time.Now().Add(life)

@@ -10,13 +10,13 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/proa-project/proa/internal/tunnel"
 )
 
-// NodeDialer has a node connect to an address, or with none to its own API.
+// NodeDialer has a node connect to an address, or with none to its own API. Its answer for a
+// node that it has no way to is [tunnel.ErrNotConnected].
 type NodeDialer func(ctx context.Context, node, address string) (net.Conn, error)
-
-// ErrNotConnected is a [NodeDialer]'s answer for a node that it has no way to.
-var ErrNotConnected = errors.New("is not connected")
 
 // DialThroughOthers is a [NodeDialer] for a node that is connected to another server, or part of one.
 func (s *State) DialThroughOthers(ctx context.Context, node, address string) (net.Conn, error) {
@@ -40,13 +40,13 @@ func (s *State) DialThroughOthers(ctx context.Context, node, address string) (ne
 			}
 		}()
 	}
-	failure := fmt.Errorf("node %s %w", node, ErrNotConnected)
+	failure := fmt.Errorf("node %s %w", node, tunnel.ErrNotConnected)
 	for range others {
 		select {
 		case r := <-results:
 			if r.err == nil {
 				return r.conn, nil
-			} else if !errors.Is(r.err, ErrNotConnected) {
+			} else if !errors.Is(r.err, tunnel.ErrNotConnected) {
 				failure = r.err
 			}
 		case <-ctx.Done():
@@ -59,7 +59,7 @@ func (s *State) DialThroughOthers(ctx context.Context, node, address string) (ne
 func (c *Client) dialNode(ctx context.Context, node, address string) (net.Conn, error) {
 	conn, err := c.dial(ctx)
 	if err != nil {
-		return nil, ErrNotConnected // a server that is down has no nodes
+		return nil, tunnel.ErrNotConnected // a server that is down has no nodes
 	}
 	keep, reader := context.AfterFunc(ctx, func() { _ = conn.Close() }), bufio.NewReader(conn)
 	query := url.Values{"node": {node}, "address": {address}}
@@ -68,7 +68,7 @@ func (c *Client) dialNode(ctx context.Context, node, address string) (net.Conn, 
 	switch {
 	case err != nil:
 	case response.StatusCode == http.StatusNotFound:
-		err = ErrNotConnected
+		err = tunnel.ErrNotConnected
 	case response.StatusCode != http.StatusSwitchingProtocols:
 		err = complaint(response)
 	}
@@ -92,7 +92,7 @@ func (b buffered) Read(p []byte) (int, error) { return b.reader.Read(p) }
 // relay is the other end of dialNode.
 func relay(w http.ResponseWriter, r *http.Request, dial NodeDialer) error {
 	far, err := dial(r.Context(), r.URL.Query().Get("node"), r.URL.Query().Get("address"))
-	if errors.Is(err, ErrNotConnected) {
+	if errors.Is(err, tunnel.ErrNotConnected) {
 		http.NotFound(w, r)
 		return nil
 	}
