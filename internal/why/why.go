@@ -25,7 +25,7 @@ import (
 
 // Finding is one root cause.
 type Finding struct {
-	// Reason names the kind of cause, for programs. docs/why.md lists them.
+	// Reason names the kind of cause, for programs.
 	Reason    string `json:"reason"`
 	Namespace string `json:"namespace,omitempty"`
 	// Path leads from the object in question to the one at fault, each as KIND/NAME.

@@ -98,7 +98,7 @@ func (m *member) settle(ctx context.Context, address string, log *slog.Logger) e
 				return nil
 			}
 			log.Debug("etcd is not ready", "error", err)
-			time.Sleep(100 * time.Millisecond)
+			time.Sleep(100 * time.Millisecond) // only the leader knows when a newcomer has caught up, and it must be asked
 		case <-slow:
 			log.Warn("waiting for the other servers; most must be running, and able to reach each other", "peer", address)
 		case <-server.StopNotify():
