@@ -1,11 +1,13 @@
 package kinds
 
 import (
+	"context"
 	"reflect"
 	"strings"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/proa-project/proa/internal/object"
@@ -199,3 +201,31 @@ func fieldOf(o object.Object, name string) reflect.Value {
 func specChanged[T object.Object](o, old T) bool {
 	return !same(fieldOf(o, "Spec").Addr().Interface(), fieldOf(old, "Spec").Addr().Interface())
 }
+
+// keepMetadata undoes what a write to a status may not change, in the kinds that guard it.
+func keepMetadata[T object.Object](o, old T) { metav1.ResetObjectMetaForStatus(o, old) }
+
+// guardedStatus is a status whose writers cannot touch labels, annotations, finalizers or owners.
+func guardedStatus[T object.Object](validate func(c Check, o, old T)) *Sub[T] {
+	return &Sub[T]{Prepare: keepMetadata[T], Validate: validate, Resets: [][]string{{"metadata"}, {"spec"}}}
+}
+
+// converted declares a version whose objects, of type T, are kept as those of another, of type S.
+func converted[T, S object.Object](served, stored Names, to func(T) S, from func(S) T) *Storage {
+	kind := reflect.TypeFor[T]().Elem().Name()
+	return &Storage{
+		Resource: stored.Resource().GroupResource(),
+		To: func(_ context.Context, o object.Object) (object.Object, error) {
+			result := to(o.(T))
+			result.GetObjectKind().SetGroupVersionKind(stored.Version.WithKind(kind))
+			return result, nil
+		},
+		From: func(_ context.Context, o object.Object) (object.Object, error) {
+			result := from(o.(S))
+			result.GetObjectKind().SetGroupVersionKind(served.Version.WithKind(kind))
+			return result, nil
+		},
+	}
+}
+
+func extensionCategories() []string { return []string{"api-extensions"} }

@@ -3,56 +3,12 @@ package kinds
 import (
 	"fmt"
 	"slices"
-	"strings"
 
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	netutils "k8s.io/utils/net"
 )
-
-type integer interface{ ~int | ~int32 | ~int64 }
-
-// orDefault points an unset field at a value.
-func orDefault[T any](p **T, value T) {
-	if *p == nil {
-		*p = new(value)
-	}
-}
-
-// orValue replaces a zero value.
-func orValue[T comparable](p *T, value T) {
-	var zero T
-	if *p == zero {
-		*p = value
-	}
-}
-
-// orZero is the object that p points to, or an empty one: what a create is compared with.
-func orZero[T any](p *T) *T {
-	if p == nil {
-		return new(T)
-	}
-	return p
-}
-
-// isTrue reports whether an optional flag is set and on.
-func isTrue(p *bool) bool { return p != nil && *p }
-
-// countSet counts the members of a union that are present.
-func countSet(present ...bool) (n int) {
-	for _, p := range present {
-		if p {
-			n++
-		}
-	}
-	return n
-}
 
 // Problems refuses a value once for each message from one of the libraries' Is... functions.
 func (c Check) Problems(value any, messages []string) {
@@ -138,237 +94,13 @@ func inRange[N integer](c Check, n, low, high N) {
 	}
 }
 
-// seen finds the repeats in a list. Lists are nearly always short, and then it does not allocate a map.
-type seen[T comparable] struct {
-	few  [8]T
-	n    int
-	many map[T]struct{}
-}
-
-func (s *seen[T]) has(value T) bool {
-	_, found := s.many[value]
-	return found || slices.Contains(s.few[:s.n], value)
-}
-
-// again records a value, and reports whether it had been recorded before.
-func (s *seen[T]) again(value T) bool {
-	switch {
-	case s.has(value):
-		return true
-	case s.n < len(s.few):
-		s.few[s.n] = value
-		s.n++
-	case s.many == nil:
-		s.many = map[T]struct{}{value: {}}
-	default:
-		s.many[value] = struct{}{}
-	}
-	return false
-}
-
-// isDNSLabel is validation.IsDNS1123Label without its regular expression.
-func isDNSLabel(s string) bool { return len(s) <= validation.DNS1123LabelMaxLength && isDNSPart(s) }
-
-func isDNSPart(s string) bool {
-	for i := range len(s) {
-		if b := s[i]; (b < 'a' || b > 'z') && (b < '0' || b > '9') && (b != '-' || i == 0 || i == len(s)-1) {
-			return false
-		}
-	}
-	return s != ""
-}
-
-func isDNSSubdomain(s string) bool {
-	for part := range strings.SplitSeq(s, ".") {
-		if !isDNSPart(part) {
-			return false
-		}
-	}
-	return len(s) <= validation.DNS1123SubdomainMaxLength
-}
-
-// isLabelWord reports whether a text can be a label's value, or the name in its key.
-func isLabelWord(s string) bool {
-	for i := range len(s) {
-		b := s[i]
-		alphanumeric := 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9'
-		if !alphanumeric && (b != '-' && b != '_' && b != '.' || i == 0 || i == len(s)-1) {
-			return false
-		}
-	}
-	return s != "" && len(s) <= content.LabelValueMaxLength
-}
-
-func isLabelKey(s string) bool {
-	if prefix, name, ok := strings.Cut(s, "/"); ok {
-		return isDNSSubdomain(prefix) && isLabelWord(name)
-	}
-	return isLabelWord(s)
-}
-
-// DNSLabel requires an RFC 1123 label.
-func (c Check) DNSLabel(value string) {
-	if !isDNSLabel(value) {
-		c.Problems(value, validation.IsDNS1123Label(value))
-	}
-}
-
-// DNSSubdomain requires an RFC 1123 subdomain, as most objects' names are.
-func (c Check) DNSSubdomain(value string) {
-	if !isDNSSubdomain(value) {
-		c.Problems(value, validation.IsDNS1123Subdomain(value))
-	}
-}
-
-// ObjectName requires the name of another object. Unlike [Check.DNSSubdomain] it is for a name
-// that is validated as metadata.name is.
-func (c Check) ObjectName(value string, valid apivalidation.ValidateNameFunc) {
-	c.Problems(value, valid(value, false))
-}
-
-// LabelKey requires a qualified name: an optional DNS prefix and up to 63 characters.
-func (c Check) LabelKey(value string) {
-	if !isLabelKey(value) {
-		c.Problems(value, validation.IsQualifiedName(value))
-	}
-}
-
-// LabelValue requires a valid value of a label.
-func (c Check) LabelValue(value string) {
-	if value != "" && !isLabelWord(value) {
-		c.Problems(value, validation.IsValidLabelValue(value))
-	}
-}
-
-// Labels requires valid keys and values.
-func (c Check) Labels(labels map[string]string) {
-	for key, value := range labels {
-		if !isLabelKey(key) || value != "" && !isLabelWord(value) {
-			c.Add(metavalidation.ValidateLabels(labels, c.path)...)
-			return
-		}
-	}
-}
-
-// Annotations requires valid keys and a bounded size.
-func (c Check) Annotations(annotations map[string]string) {
-	c.Add(apivalidation.ValidateAnnotations(annotations, c.path)...)
-}
-
-// Selector requires a valid label selector, or none.
-func (c Check) Selector(s *metav1.LabelSelector) {
-	c.Add(metavalidation.ValidateLabelSelector(s, metavalidation.LabelSelectorValidationOptions{}, c.path)...)
-}
-
-// Conditions requires valid conditions of the standard type.
-func (c Check) Conditions(conditions []metav1.Condition) {
-	c.Add(metavalidation.ValidateConditions(conditions, c.path)...)
-}
-
-// Port requires a port number.
-func (c Check) Port(port int32) {
-	if port < 1 || port > 65535 {
-		c.Problems(port, validation.IsValidPortNum(int(port)))
-	}
-}
-
-// PortName requires an IANA service name.
-func (c Check) PortName(name string) { c.Problems(name, validation.IsValidPortName(name)) }
-
-// PortOrName requires either.
-func (c Check) PortOrName(port intstr.IntOrString) {
-	if port.Type == intstr.String {
-		c.PortName(port.StrVal)
-	} else {
-		c.Port(port.IntVal)
-	}
-}
-
-// IP requires an address in one of the older fields, which take any unambiguous form of it.
-// Those that the object already had pass.
-func (c Check) IP(value string, had ...string) {
-	c.Add(validation.IsValidIPForLegacyField(c.path, value, true, had)...)
-}
-
-// CIDR is [Check.IP] for a range.
-func (c Check) CIDR(value string, had ...string) {
-	c.Add(validation.IsValidCIDRForLegacyField(c.path, value, true, had)...)
-}
-
-// WarnIP warns of an address that is not in its canonical form.
-func (c Check) WarnIP(value string) {
-	if netutils.ParseIPSloppy(value) != nil { // the library logs what it cannot parse
-		c.Warnings(validation.GetWarningsForIP(c.path, value))
-	}
-}
-
-// WarnCIDR is [Check.WarnIP] for a range.
-func (c Check) WarnCIDR(value string) {
-	if _, _, err := netutils.ParseCIDRSloppy(value); err == nil {
-		c.Warnings(validation.GetWarningsForCIDR(c.path, value))
-	}
-}
-
-// NotNegativeQuantity requires a quantity of zero or more.
-func (c Check) NotNegativeQuantity(q resource.Quantity) {
-	if q.Sign() < 0 {
-		c.Invalid(q.String(), apivalidation.IsNegativeErrorMsg)
-	}
-}
-
-// PositiveQuantity requires a quantity above zero.
-func (c Check) PositiveQuantity(q resource.Quantity) {
-	if q.Sign() <= 0 {
-		c.Invalid(q.String(), "must be greater than zero")
-	}
-}
-
-// compare orders two quantities. Quantity.Cmp writes to both, so it is given copies.
-func compare(a, b resource.Quantity) int {
-	a = a.DeepCopy()
-	return a.Cmp(b.DeepCopy())
-}
-
 // Invalidf is [Check.Invalid] with a format.
 func (c Check) Invalidf(value any, format string, args ...any) {
 	c.Invalid(value, fmt.Sprintf(format, args...))
 }
 
-// orNone is what a table shows for an empty text.
-func orNone[S ~string](s S) string {
-	if s == "" {
-		return "<none>"
-	}
-	return string(s)
-}
-
 // Explain adds a detail to the last refusal, for the types of error that come without one.
 func (c Check) Explain(detail string) { c.report.Errors[len(c.report.Errors)-1].Detail = detail }
-
-// drop clears a field whose feature is off. It writes only if it must, as the memory may be shared.
-func drop[T any](p **T) {
-	if *p != nil {
-		*p = nil
-	}
-}
-
-// anyPathSegment is the loosest rule for names.
-func anyPathSegment(name string, prefix bool) []string {
-	if prefix {
-		return content.IsPathSegmentPrefix(name)
-	}
-	return content.IsPathSegmentName(name)
-}
-
-func checkFinalizerIsQualified(c Check, name string) {
-	switch name {
-	case "kubernetes", metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents:
-	default:
-		if !strings.Contains(name, "/") {
-			c.Invalid(name, "name is neither a standard finalizer name nor is it fully qualified")
-		}
-	}
-}
 
 // union checks a struct of which exactly one member is set.
 type union struct {
@@ -392,5 +124,46 @@ func (u *union) member(name string, set bool) (c Check, first bool) {
 func (u *union) require() {
 	if !u.found {
 		u.Required("must specify a " + u.noun + " type")
+	}
+}
+
+// atLeast is the wording of the API's declared minimums.
+func atLeast[N integer](c Check, n, least N) {
+	if n < least {
+		c.Invalid(n, content.MinError(least))
+	}
+}
+
+// immutable is [Check.Unchanged] for the fields whose refusal does not quote them.
+func (c Check) immutable(value, old any) {
+	if !same(value, old) {
+		c.Invalid(nil, apivalidation.FieldImmutableErrorMsg)
+	}
+}
+
+// checkUnique refuses the repeats in a list, where key says what may not repeat.
+func checkUnique[T any, K comparable](c Check, list []T, key func(T) K) {
+	var keys seen[K]
+	for i, item := range list {
+		if k := key(item); keys.again(k) {
+			c.Index(i).Duplicate(k)
+		}
+	}
+}
+
+// checkEach checks the elements of a list.
+func checkEach[T any](c Check, list []T, check func(Check, *T)) {
+	for i := range list {
+		check(c.Index(i), &list[i])
+	}
+}
+
+// addNew records the errors of a library that checks metadata too, without repeating any.
+func (c Check) addNew(errs field.ErrorList) {
+	known := mapped(c.report.Errors, (*field.Error).Error)
+	for _, err := range errs {
+		if !slices.Contains(known, err.Error()) {
+			c.Add(err)
+		}
 	}
 }

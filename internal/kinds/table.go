@@ -1,6 +1,10 @@
 package kinds
 
 import (
+	"fmt"
+	"strings"
+	"time"
+
 	"k8s.io/apimachinery/pkg/api/meta/table"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -81,4 +85,60 @@ func (t Table[T]) build() ([]metav1.TableColumnDefinition, func(object.Object) m
 		}
 		return row
 	}
+}
+
+// orNone is what a table shows for an empty text.
+func orNone[S ~string](s S) string {
+	if s == "" {
+		return "<none>"
+	}
+	return string(s)
+}
+
+// createdAtTable is the table of a kind that has no columns of its own.
+func createdAtTable[T object.Object]() Table[T] {
+	return Table[T]{NoAge: true, Columns: []Column[T]{
+		column("Created At", "date", "When the object was created.", func(o T) any {
+			return o.GetCreationTimestamp().UTC().Format(time.RFC3339)
+		}),
+	}}
+}
+
+func boolColumn[T object.Object](name, description string, cell func(T) bool) Column[T] {
+	return column(name, "boolean", description, func(o T) any { return cell(o) })
+}
+
+// countColumn is an [intColumn] that clients are told holds text.
+func countColumn[T object.Object, N integer](name, description string, cell func(T) N) Column[T] {
+	c := intColumn(name, description, cell)
+	c.Type = "string"
+	return c
+}
+
+// firstFew joins up to three texts, and counts the rest.
+func firstFew(texts []string) string {
+	const most = 3
+	if len(texts) > most {
+		return fmt.Sprintf("%s + %d more...", strings.Join(texts[:most], ","), len(texts)-most)
+	}
+	return strings.Join(texts, ",")
+}
+
+// markedNameColumn is the name of a class, with a mark if it is the default one.
+func markedNameColumn[T object.Object](isDefault func(T) bool) Column[T] {
+	c := nameColumn[T]()
+	c.Cell = func(o T) any {
+		if isDefault(o) {
+			return o.GetName() + " (default)"
+		}
+		return o.GetName()
+	}
+	return c
+}
+
+// viewedAs is the table of another version of the same objects.
+func viewedAs[T, S object.Object](t Table[S], to func(T) S) Table[T] {
+	return Table[T]{NoAge: t.NoAge, NoName: t.NoName, Columns: mapped(t.Columns, func(c Column[S]) Column[T] {
+		return Column[T]{c.TableColumnDefinition, func(o T) any { return c.Cell(to(o)) }}
+	})}
 }
