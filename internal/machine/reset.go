@@ -13,7 +13,12 @@ import (
 
 // dataEntries is what a server or a node keeps in its data folder, besides the runtime's part.
 func dataEntries() []string {
-	return []string{"store", "keys.json", "member.json", "volumes", "admin.conf", "etcd", "etcd.json", "servers.json", "address", "restoring", "set-aside"}
+	return []string{"store", "keys.json", "member.json", "volumes", "admin.conf", "etcd", "etcd.json", "servers.json", "address", "restoring", "restoring.new", "set-aside"}
+}
+
+// lockOf returns the lock that a running proa holds, and does not make its file.
+func lockOf(dataDir string) *flock.Flock {
+	return flock.New(filepath.Join(dataDir, "lock"), flock.SetFlag(os.O_RDONLY))
 }
 
 // Reset removes the cluster whose data lies in dataDir, and its node if that is this machine. It
@@ -24,7 +29,7 @@ func Reset(ctx context.Context, dataDir string) error {
 		return err
 	}
 	// Proa's folders are known by this file. In any other, the same names are somebody else's.
-	lock := flock.New(filepath.Join(dataDir, "lock"), flock.SetFlag(os.O_RDONLY))
+	lock := lockOf(dataDir)
 	ours, err := lock.TryLock()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
