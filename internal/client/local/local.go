@@ -5,7 +5,6 @@ package local
 
 import (
 	"context"
-	"runtime"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,7 +21,7 @@ type local struct {
 	api     *api.API
 	user    user.Info
 	manager string
-	turn    chan struct{} // held by the write that is next to start
+	turn    turn
 }
 
 // New returns a client that writes as who, and owns fields as fieldManager.
@@ -30,7 +29,7 @@ type local struct {
 // It reads objects as they are stored, so name the stored version of a kind that has several.
 // Custom objects may come in any version that their definition has stored.
 func New(a *api.API, who user.Info, fieldManager string) client.Client {
-	return &local{a, who, fieldManager, make(chan struct{}, 1)}
+	return &local{a, who, fieldManager, newTurn()}
 }
 
 func (l *local) kind(r client.Resource) (*kinds.Kind, error) {
@@ -40,17 +39,8 @@ func (l *local) kind(r client.Resource) (*kinds.Kind, error) {
 	return nil, apierrors.NewNotFound(r.GroupResource(), "")
 }
 
-// giveWay starts a client's requests one at a time, each behind all that is ready to run. Go has no
-// priorities, so thousands started together would all run before the next request from the network.
-// The turn is not held during the request, which may wait for the disk or a webhook.
-func (l *local) giveWay() {
-	l.turn <- struct{}{}
-	runtime.Gosched()
-	<-l.turn
-}
-
 func (l *local) request(t client.Target) (*api.Request, error) {
-	l.giveWay()
+	l.turn.await()
 	k, err := l.kind(t.Resource)
 	return &api.Request{Kind: k, Subresource: t.Subresource, Key: t.Key, User: l.user, Manager: l.manager}, err
 }
