@@ -59,7 +59,8 @@ func New(c *catalog.Catalog, config Config) *Server {
 func (s *Server) Serve(ctx context.Context, udp *net.UDPConn, tcp net.Listener) {
 	var running sync.WaitGroup
 	waiting := make(chan struct{}, maxWaiting)
-	for range min(runtime.GOMAXPROCS(0), 4) {
+	// Readers of one socket wake each other for every question, which pays only with CPUs to spare.
+	for range min(1+runtime.GOMAXPROCS(0)/4, 4) {
 		running.Go(func() { s.serveDatagrams(ctx, udp, &running, waiting) })
 	}
 	started := make(chan struct{})
