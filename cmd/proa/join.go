@@ -14,6 +14,7 @@ import (
 	"github.com/proa-project/proa/internal/cluster/agent"
 	"github.com/proa-project/proa/internal/cluster/config"
 	"github.com/proa-project/proa/internal/cluster/join"
+	"github.com/proa-project/proa/internal/cluster/state"
 	"github.com/proa-project/proa/internal/machine/service"
 )
 
@@ -65,6 +66,9 @@ func runNode(ctx context.Context, c *config.Config, server, token string, out io
 		return err
 	}
 	defer unlock()
+	if err := state.CheckMayJoin(c.DataDir); err != nil {
+		return err
+	}
 	member, err := join.Join(ctx, join.Config{Server: server, Token: token, Node: c.Node.Name, DataDir: c.DataDir, Log: log})
 	if err != nil {
 		return err

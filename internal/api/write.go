@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -245,6 +246,9 @@ func (a *API) differsOnlyInOwnershipTimes(o object.Object, old *store.Record) bo
 	}
 	if !retimed || len(entries) != len(oldEntries) {
 		return false
+	}
+	if was := old.Object; o.GetGeneration() != was.GetGeneration() || !maps.Equal(o.GetLabels(), was.GetLabels()) {
+		return false // the usual changes, found without encoding the object
 	}
 	o = object.Shallow(o)
 	o.SetManagedFields(oldEntries)

@@ -186,3 +186,11 @@ func (c *Config) setAside(names ...string) (aside string, err error) {
 	}
 	return aside, pki.SyncDir(c.DataDir)
 }
+
+// CheckMayJoin refuses to make a node's folder of a server's, as joining would end its cluster's pods.
+func CheckMayJoin(dataDir string) error {
+	if c := (Config{DataDir: dataDir}); !c.has(join.IdentityFile) && (c.has(storeDir) || c.has(membershipFile)) {
+		return fmt.Errorf("%s belongs to a server; start it with `proa up`, or run `proa reset` first", dataDir)
+	}
+	return nil
+}
