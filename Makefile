@@ -11,7 +11,7 @@ VERSION := 1.37.2+proa.$(shell sed -n 's/^const Release = "\(.*\)"/\1/p' interna
 # Root keeps the caller's Go and its caches.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo -E env -u SUDO_UID "PATH=$(PATH)" "HOME=$(HOME)")
 
-.PHONY: build example test lint packages prerequisites
+.PHONY: build example test race lint packages prerequisites
 
 build:
 	go build $(BUILD_FLAGS) -o bin/ ./cmd/proa ./cmd/kubectl
@@ -22,6 +22,12 @@ example: prerequisites build
 test: prerequisites build
 	go test -vet=off -ldflags='-s -w' -timeout=20m -exec='$(AS_ROOT) "PROA_BIN=$(CURDIR)/bin"' ./...
 	cd examples/operator && go test -vet=off -ldflags='-s -w' ./...
+
+# The tests again, and the programs that they run, under the race detector. It needs a C compiler.
+race: prerequisites
+	CGO_ENABLED=1 go build -race $(BUILD_FLAGS) -o bin/race/ ./cmd/proa ./cmd/kubectl
+	CGO_ENABLED=1 go test -race -vet=off -ldflags='-s -w' -timeout=30m -p=1 \
+		-exec='$(AS_ROOT) GORACE=halt_on_error=1 "PROA_BIN=$(CURDIR)/bin/race"' ./...
 
 lint: bin/golangci-lint
 	go vet ./...

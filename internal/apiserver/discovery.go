@@ -3,14 +3,18 @@ package apiserver
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
 	discoveryv2 "k8s.io/api/apidiscovery/v2"
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/proa-project/proa/internal/kinds"
 )
 
 const discoveryVersion = "apidiscovery.k8s.io/v2"
@@ -122,10 +126,17 @@ func (v *servedVersion) resourceList() *metav1.APIResourceList {
 		}
 		list.APIResources = append(list.APIResources, r)
 	}
+	hashes := map[string]string{}
+	for _, r := range v.Resources {
+		if r.Stored() {
+			hashes[r.Plural] = storageVersionHash(r.Kind)
+		}
+	}
 	for _, r := range v.discovery.Resources {
 		namespaced := r.Scope == discoveryv2.ScopeNamespace
 		add(metav1.APIResource{
 			Name: r.Resource, SingularName: r.SingularResource, Namespaced: namespaced, Verbs: r.Verbs, ShortNames: r.ShortNames, Categories: r.Categories,
+			StorageVersionHash: hashes[r.Resource],
 		}, r.ResponseKind)
 		for _, sub := range r.Subresources {
 			add(metav1.APIResource{Name: r.Resource + "/" + sub.Subresource, Namespaced: namespaced, Verbs: sub.Verbs}, sub.ResponseKind)
@@ -134,9 +145,22 @@ func (v *servedVersion) resourceList() *metav1.APIResourceList {
 	return list
 }
 
+// storageVersionHash changes with the version that objects are stored in, which is how a migrator knows to rewrite them.
+func storageVersionHash(k *kinds.Kind) string {
+	stored := k.GroupVersionKind()
+	if k.Custom != nil {
+		stored.Version, _ = apihelpers.GetCRDStorageVersion(k.Custom.Definition) // validation demands one
+	} else if k.Storage != nil {
+		all := kinds.BuiltIn()
+		stored = all[slices.IndexFunc(all, func(o *kinds.Kind) bool { return o.Storage == nil && o.StoredAs() == k.StoredAs() })].GroupVersionKind()
+	}
+	sum := sha256.Sum256([]byte(stored.Group + "/" + stored.Version + "/" + stored.Kind))
+	return base64.StdEncoding.EncodeToString(sum[:8])
+}
+
 func (x *exchange) serveIndex() error {
 	paths := []string{
-		"/.well-known/openid-configuration", "/api", "/apis", "/apis/", "/healthz", "/livez", "/metrics",
+		"/.well-known/openid-configuration", "/api", "/apis", "/apis/", "/healthz", "/livez", "/metrics", "/metrics/slis",
 		"/openapi/v2", "/openapi/v3", "/openid/v1/jwks", "/readyz", "/version",
 	}
 	for _, v := range x.currentCatalog().versions {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/openapi3"
@@ -15,6 +16,31 @@ import (
 
 	"github.com/proa-project/proa/internal/kinds"
 )
+
+func TestDiscoveryHashesTheStoredVersion(t *testing.T) {
+	client := discovery.NewDiscoveryClientForConfigOrDie(start(t).Config)
+	for path, want := range map[[2]string]string{
+		{"v1", "pods"}: "xPOwRZ+Yhw8=", {"v1", "pods/status"}: "", {"v1", "bindings"}: "",
+		{"v1", "events"}: "r2yiGXH7wu8=", {"events.k8s.io/v1", "events"}: "r2yiGXH7wu8=",
+	} {
+		list, err := client.ServerResourcesForGroupVersion(path[0])
+		check(t, err)
+		i := slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == path[1] })
+		if got := list.APIResources[i].StorageVersionHash; got != want {
+			t.Errorf("%v has %q, want %q", path, got, want)
+		}
+	}
+}
+
+func TestHealthChecksAreCounted(t *testing.T) {
+	client := discovery.NewDiscoveryClientForConfigOrDie(start(t).Config).RESTClient()
+	check(t, client.Get().AbsPath("/livez").Do(t.Context()).Error())
+	text, err := client.Get().AbsPath("/metrics/slis").DoRaw(t.Context())
+	check(t, err)
+	if !strings.Contains(string(text), `kubernetes_healthchecks_total{name="etcd",status="success",type="livez"} 1`) {
+		t.Errorf("got %s", text)
+	}
+}
 
 func TestOpenAPIDescribesEveryKind(t *testing.T) {
 	client := discovery.NewDiscoveryClientForConfigOrDie(start(t).Config)

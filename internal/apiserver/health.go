@@ -56,6 +56,17 @@ func (x *exchange) check(name string) error {
 	return nil
 }
 
+// probe is check, recorded for /metrics/slis.
+func (x *exchange) probe(endpoint, name string) error {
+	err, passed, status := x.check(name), 1.0, "success"
+	if err != nil {
+		passed, status = 0, "error"
+	}
+	x.metrics.health.WithLabelValues(name, endpoint).Set(passed)
+	x.metrics.healthChecks.WithLabelValues(name, status, endpoint).Inc()
+	return err
+}
+
 func (x *exchange) serveHealth(endpoint, only string) error {
 	checks := []string{"ping", "etcd", "started"}
 	if endpoint == "livez" {
@@ -65,7 +76,7 @@ func (x *exchange) serveHealth(endpoint, only string) error {
 		if !slices.Contains(checks, only) {
 			return errNoPage
 		}
-		if err := x.check(only); err != nil {
+		if err := x.probe(endpoint, only); err != nil {
 			return x.replyText(http.StatusInternalServerError, fmt.Sprintf("internal server error: %v\n", err))
 		}
 		return x.replyText(http.StatusOK, "ok")
@@ -76,7 +87,7 @@ func (x *exchange) serveHealth(endpoint, only string) error {
 		switch {
 		case slices.Contains(x.query()["exclude"], name):
 			fmt.Fprintf(&report, "[+]%s excluded: ok\n", name)
-		case x.check(name) != nil:
+		case x.probe(endpoint, name) != nil:
 			failed = true
 			fmt.Fprintf(&report, "[-]%s failed: reason withheld\n", name) // anyone may ask; the check's own path needs a right
 		default:

@@ -13,7 +13,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/proa-project/proa/internal/object"
 )
@@ -24,6 +23,10 @@ type metrics struct {
 	durations                 *prometheus.HistogramVec
 	longRunning               *prometheus.GaugeVec
 	readsActive, writesActive prometheus.Gauge
+
+	indicators   *prometheus.Registry // served apart, to be scraped often
+	health       *prometheus.GaugeVec
+	healthChecks *prometheus.CounterVec
 
 	mu     sync.RWMutex
 	series map[outcome]series // saves hashing the labels of every request
@@ -49,7 +52,13 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	}
 	active := with.NewGaugeVec(prometheus.GaugeOpts{Name: "apiserver_current_inflight_requests", Help: "Requests being served, but for long-running ones."},
 		[]string{"request_kind"})
+	indicators := prometheus.NewRegistry()
 	return &metrics{
+		indicators: indicators,
+		health: promauto.With(indicators).NewGaugeVec(prometheus.GaugeOpts{Name: "kubernetes_healthcheck", Help: "1 if a health check last passed."},
+			[]string{"name", "type"}),
+		healthChecks: promauto.With(indicators).NewCounterVec(prometheus.CounterOpts{Name: "kubernetes_healthchecks_total", Help: "Health checks that have been run."},
+			[]string{"name", "status", "type"}),
 		requests: with.NewCounterVec(prometheus.CounterOpts{Name: "apiserver_request_total", Help: "Requests that have been answered."}, labels("dry_run", "code")),
 		durations: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "apiserver_request_duration_seconds", Help: "Time taken to answer requests.",
@@ -177,10 +186,8 @@ func (x *exchange) serveProfile(rest string) error {
 	return nil
 }
 
-// serveMetrics adds those of the process and of the libraries, such as the admission webhooks'.
-func (x *exchange) serveMetrics() error {
-	all := prometheus.Gatherers{x.config.Metrics, x.snapshot(), legacyregistry.DefaultGatherer}
-	promhttp.HandlerFor(all, promhttp.HandlerOpts{
+func (x *exchange) serveMetrics(all ...prometheus.Gatherer) error {
+	promhttp.HandlerFor(prometheus.Gatherers(all), promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(x.config.Log.Handler(), slog.LevelDebug),
 	}).ServeHTTP(x, x.r)
 	return nil

@@ -27,6 +27,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/proa-project/proa/internal/api"
 	"github.com/proa-project/proa/internal/apiserver/aggregator"
@@ -232,8 +233,10 @@ func (x *exchange) servePath() error {
 		return x.serveOpenAPI(rest)
 	case first == "debug":
 		return x.serveProfile(rest)
-	case path == "metrics":
-		return x.serveMetrics()
+	case path == "metrics": // with those of the process and of the libraries, such as the admission webhooks'
+		return x.serveMetrics(x.config.Metrics, x.snapshot(), legacyregistry.DefaultGatherer)
+	case path == "metrics/slis":
+		return x.serveMetrics(x.metrics.indicators)
 	case path == "version":
 		return x.replyJSON(x.version())
 	case path == ".well-known/openid-configuration":

@@ -54,6 +54,18 @@ func TestPodsOfOtherSchedulersAndGatedPodsAreLeftAlone(t *testing.T) {
 	})
 }
 
+func TestAnEmptyNodeSelectorTermMatchesNoNode(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.node("a")
+		w.pod("picky", func(p *corev1.Pod) {
+			p.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+				RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}},
+			}}
+		})
+		w.wantWaiting("picky", "1 node(s) didn't match Pod's node affinity/selector")
+	})
+}
+
 func TestRequiredAffinityNeedsOnePodThatMatchesAllTerms(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.node("a")

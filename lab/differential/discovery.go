@@ -90,7 +90,6 @@ func catalog(s server) (map[string]*resource, error) {
 			if r.Version == "" {
 				r.Group, r.Version = version.Group, version.Version
 			}
-			r.StorageVersionHash = ""
 			slices.Sort(r.Verbs)
 			all[prefixOf(version)+"/"+r.Name] = &resource{APIResource: r, prefix: prefixOf(version)}
 		}
