@@ -71,6 +71,8 @@ func main() {
 	}
 }
 
+const briefRuns = 3
+
 // compare runs the chosen rows. A failed trial leaves its rows blank, and the others still run.
 func (o *options) compare(ctx context.Context, names []string) error {
 	if o.side != "both" && o.side != "proa" && o.side != upstream {
@@ -101,7 +103,11 @@ func (o *options) compare(ctx context.Context, names []string) error {
 			baseline.Script = upstream
 		}
 		baselines, subjects := samples{}, samples{}
-		for range o.runs { // in turns, so that a slow spell of the machine falls on both
+		runs := o.runs
+		if s.brief {
+			runs = max(runs, briefRuns)
+		}
+		for range runs { // in turns, so that a slow spell of the machine falls on both
 			failures = errors.Join(failures, o.measure(ctx, baseline, baselines), o.measure(ctx, subject, subjects))
 		}
 		if ctx.Err() != nil {
@@ -133,6 +139,7 @@ func (o *options) measure(ctx context.Context, p plan, into samples) error {
 	if err != nil {
 		return err
 	}
+	syscall.Sync() // or this trial's first sync would wait for what the last one wrote
 	command := exec.CommandContext(ctx, filepath.Join(o.lab, "sandbox"), self, "-trial", string(encoded))
 	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) } // so that it cleans up
 	command.Stderr = os.Stderr

@@ -29,17 +29,19 @@ type scenario struct {
 	rows []row
 	// againstTenth makes the baseline Proa itself at a tenth of the size.
 	againstTenth bool
+	// brief is set if a figure comes from well under a second, so that one trial says little.
+	brief bool
 }
 
 func scenarios() []scenario {
 	return []scenario{
-		{name: "start", run: start, rows: []row{
+		{name: "start", run: start, brief: true, rows: []row{
 			{"start", "boot", "ms", 20, 0, "launch on an empty disk until the node is Ready"},
 			{"start", "first-pod", "ms", 12, 0, "launch until a pod is Ready, its image pulled from the lab"},
 			{"start", "pod-start", "ms", 15, 0, "create until a watch shows Ready, image present; median of 11"},
 			{"start", "idle-memory", "MB", 10, 0, "one node and one pod"},
 		}},
-		{name: "api", run: requests, rows: []row{
+		{name: "api", run: requests, brief: true, rows: []row{
 			{"api", "api-ready", "ms", 20, 0, "launch with no node until /readyz, against etcd and the API server alone"},
 			{"api", "create-configmap", "µs", 10, 0, "CPU to create a 1 KB ConfigMap"},
 			{"api", "create-pod", "µs", 10, 0, "CPU to create a pod"},
@@ -48,7 +50,7 @@ func scenarios() []scenario {
 			{"api", "get-pod", "µs", 10, 0, "CPU to get a pod"},
 			{"api", "list-pods", "ms", 4, 0, "CPU to list 5,000 pods as JSON"},
 		}},
-		{name: "proatest", run: firstCreate, rows: []row{
+		{name: "proatest", run: firstCreate, brief: true, rows: []row{
 			{"proatest", "first-create", "ms", 100, 0, "Start until the first create returns, against etcd and the API server alone"},
 		}},
 		{name: "namespace", run: deleteNamespace, rows: []row{
