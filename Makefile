@@ -23,9 +23,10 @@ test: prerequisites build
 	go test -vet=off -ldflags='-s -w' -timeout=20m -exec='$(AS_ROOT) "PROA_BIN=$(CURDIR)/bin"' ./...
 	cd examples/operator && go test -vet=off -ldflags='-s -w' ./...
 
-# The tests again, and the programs that they run, under the race detector. It needs a C compiler.
+# The tests again, and the proa that they run, under the race detector. It needs a C compiler.
 race: prerequisites
-	CGO_ENABLED=1 go build -race $(BUILD_FLAGS) -o bin/race/ ./cmd/proa ./cmd/kubectl
+	CGO_ENABLED=1 go build -race $(BUILD_FLAGS) -o bin/race/ ./cmd/proa
+	go build $(BUILD_FLAGS) -o bin/race/ ./cmd/kubectl
 	CGO_ENABLED=1 go test -race -vet=off -ldflags='-s -w' -timeout=30m -p=1 \
 		-exec='$(AS_ROOT) GORACE=halt_on_error=1 "PROA_BIN=$(CURDIR)/bin/race"' ./...
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"sync"
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -64,11 +65,18 @@ func (g Group) swapAccounted() bool {
 	return g.Has("memory") && cgroups.PathExists(path.Join(g.dir("memory"), file))
 }
 
+// settingV1 guards the file names that the library detects for cgroup v1, and keeps for the whole process with no lock.
+var settingV1 sync.Mutex
+
 // Set changes the cgroup's limits. A zero value leaves its limit as it is.
 func (g Group) Set(limits *runtimeapi.LinuxContainerResources, pidsLimit int64) error {
 	resources, err := g.resources(limits, pidsLimit, limits.GetMemoryLimitInBytes() > 0 && g.swapAccounted())
 	if err != nil {
 		return err
+	}
+	if !g.unified {
+		settingV1.Lock()
+		defer settingV1.Unlock()
 	}
 	if err := g.manager().Set(resources); err != nil {
 		return fmt.Errorf("set cgroup limits: %w", err)
