@@ -250,7 +250,7 @@ func (r *Runtime) markStopped(s *sandbox) {
 func (r *Runtime) tearDown(ctx context.Context, s *sandbox) error {
 	_ = os.Remove(s.file(readyFile))
 	if s.sharesPID() {
-		if err := r.dismantle(ctx, s.id, s.CgroupParent, r.handlers[s.Status.RuntimeHandler]); err != nil {
+		if err := r.dismantle(ctx, s.id, s.CgroupParent, r.handlers[r.sandboxStatus(s).RuntimeHandler]); err != nil {
 			return err
 		}
 	}
