@@ -235,7 +235,8 @@ func Stop(ctx context.Context, dir string) error {
 	_ = conn.Close()
 	k, err := c.call(ctx, request{Op: opWatch}, nil)
 	if err != nil {
-		if c.Pid() != 0 { // one of another version, which call has killed
+		// One of another version, which call has killed, or one that was ending as we came.
+		if c.Pid() != 0 || errors.Is(err, unix.ECONNRESET) || errors.Is(err, io.EOF) {
 			return nil
 		}
 		return err
