@@ -90,6 +90,7 @@ func catalog(s server) (map[string]*resource, error) {
 			if r.Version == "" {
 				r.Group, r.Version = version.Group, version.Version
 			}
+			r.StorageVersionHash = "" // each server says which version it stores, and upstream keeps five kinds in an older one
 			slices.Sort(r.Verbs)
 			all[prefixOf(version)+"/"+r.Name] = &resource{APIResource: r, prefix: prefixOf(version)}
 		}
