@@ -20,6 +20,8 @@ import (
 
 const storeCheckLimit = 2 * time.Second
 
+var healthChecks = [...]string{"ping", "etcd", "started"}
+
 func (s *Server) gitVersion() string { return "v1.37.2+proa." + s.config.Release }
 
 func (s *Server) version() *version.Info {
@@ -68,7 +70,7 @@ func (x *exchange) probe(endpoint, name string) error {
 }
 
 func (x *exchange) serveHealth(endpoint, only string) error {
-	checks := []string{"ping", "etcd", "started"}
+	checks := healthChecks[:]
 	if endpoint == "livez" {
 		checks = checks[:2]
 	}

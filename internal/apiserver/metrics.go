@@ -53,7 +53,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 	active := with.NewGaugeVec(prometheus.GaugeOpts{Name: "apiserver_current_inflight_requests", Help: "Requests being served, but for long-running ones."},
 		[]string{"request_kind"})
 	indicators := prometheus.NewRegistry()
-	return &metrics{
+	m := &metrics{
 		indicators: indicators,
 		health: promauto.With(indicators).NewGaugeVec(prometheus.GaugeOpts{Name: "kubernetes_healthcheck", Help: "1 if a health check last passed."},
 			[]string{"name", "type"}),
@@ -71,6 +71,10 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 		readsActive: active.WithLabelValues("readOnly"), writesActive: active.WithLabelValues("mutating"),
 		series: map[outcome]series{},
 	}
+	for _, name := range healthChecks { // so that a rate sees the first failure
+		m.healthChecks.WithLabelValues(name, "error", "readyz")
+	}
+	return m
 }
 
 func (x *exchange) outcome() outcome {

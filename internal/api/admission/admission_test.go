@@ -112,3 +112,17 @@ func TestQuotaHoldsUnderConcurrentWrites(t *testing.T) {
 	admin.Do("POST "+inDefault+"pods", pod("next", "a")).Want(201)
 	admin.Do("POST "+inDefault+"pods", pod("another", "a")).Want(403)
 }
+
+func TestAMutatingPolicyCoversAKindFromItsFirstObject(t *testing.T) {
+	t.Parallel()
+	admin := apitest.Start(t)
+	admin.Do("POST "+registration+"mutatingadmissionpolicies", `{metadata: {name: label}, spec: {reinvocationPolicy: Never,
+		matchConstraints: {resourceRules: [{apiGroups: ["", example.com], apiVersions: [v1], operations: [CREATE], resources: [secrets, widgets]}]},
+		mutations: [{patchType: ApplyConfiguration, applyConfiguration: {expression: "Object{metadata: Object.metadata{labels: {'seen': 'yes'}}}"}}]}}`).Want(201)
+	admin.Do("POST "+registration+"mutatingadmissionpolicybindings", "{metadata: {name: label}, spec: {policyName: label}}").Want(201)
+	admin.Do("POST /api/v1/namespaces/default/secrets", "{metadata: {name: first}}").Want(201, `"seen":"yes"`)
+	admin.Do("POST /apis/apiextensions.k8s.io/v1/customresourcedefinitions", `{metadata: {name: widgets.example.com}, spec: {group: example.com, scope: Cluster,
+		names: {plural: widgets, kind: Widget}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`).Want(201)
+	admin.Await("GET /apis/example.com/v1/widgets", 200)
+	admin.Do("POST /apis/example.com/v1/widgets", "{apiVersion: example.com/v1, kind: Widget, metadata: {name: first}}").Want(201, `"seen":"yes"`)
+}

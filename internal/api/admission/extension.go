@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -93,7 +95,20 @@ func (m mutating) Admit(ctx context.Context, a admission.Attributes, o admission
 	if plugin == nil {
 		return err
 	}
-	return plugin.(admission.MutationInterface).Admit(ctx, a, o)
+	for began := time.Now(); ; time.Sleep(schemaRetry) {
+		err := plugin.(admission.MutationInterface).Admit(ctx, a, o)
+		if !lacksSchema(err) || ctx.Err() != nil || time.Since(began) > schemaWait {
+			return err
+		}
+	}
+}
+
+// The library lists the schemas in the background, when it starts and then every five seconds, and
+// gives no sign of it. Until then it refuses a kind that we know to exist, before changing anything.
+const schemaRetry, schemaWait = 20 * time.Millisecond, 7 * time.Second
+
+func lacksSchema(err error) bool {
+	return apierrors.IsServiceUnavailable(err) && strings.HasPrefix(err.Error(), "Resource kind ")
 }
 
 func (v validating) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
